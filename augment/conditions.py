@@ -1,0 +1,48 @@
+"""Named test conditions. Each applies to the whole image at its own size, before a model's resize."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from augment import operations
+from augment.simulator import Simulator
+
+Condition = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+
+
+def _at(operation: Callable[..., np.ndarray], amount: float) -> Condition:
+    return lambda image, rng: operation(image, amount, rng)
+
+
+# With the clean image, these are the detection challenge's 15 conditions.
+CHALLENGE: dict[str, Condition] = {
+    **{f"jpeg_{quality}": _at(operations.jpeg, quality) for quality in (90, 70, 50, 30)},
+    **{f"blur_{sigma}": _at(operations.blur, sigma) for sigma in (0.5, 1, 2)},
+    **{f"resize_{factor}": _at(operations.down_and_up, factor) for factor in (0.5, 0.25)},
+    **{f"noise_{sigma}": _at(operations.noise, sigma) for sigma in (0.02, 0.05, 0.1)},
+    "colour_jitter": _at(operations.colour_jitter, 0.2),
+    "centre_crop": _at(operations.centre_crop, 0.8),
+}
+
+# The attribution competition puts each test image through one to three undisclosed operations.
+CHAINS: dict[str, Condition] = {
+    f"chain_{length}": Simulator(probability=1, min_operations=length, max_operations=length, severity="usual")
+    for length in (1, 2, 3)
+}
+
+CLEAN = "clean"
+CONDITIONS: dict[str, Condition] = {CLEAN: lambda image, rng: image, **CHALLENGE, **CHAINS}
+SUITES = {"challenge": list(CHALLENGE), "chains": list(CHAINS)}
+
+
+def rotate_conditions(labels: np.ndarray, suite: str, views: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The image and condition of each validation view: every image clean, and under `views` of the suite.
+
+    Conditions are dealt round within each class, so that each condition sees every class in proportion.
+    """
+    names = np.array(SUITES[suite])
+    order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
+    turns = np.empty((len(labels), views), int)
+    turns[order] = np.arange(turns.size).reshape(turns.shape)
+    conditions = np.column_stack([np.full(len(labels), CLEAN), names[turns % len(names)]])
+    return np.repeat(np.arange(len(labels)), 1 + views), conditions.ravel()

@@ -1,0 +1,142 @@
+"""What happens to an image on its way round the web. Training, validation and evaluation all use these.
+
+Every operation takes an RGB uint8 image, an amount and a random generator, and leaves its input untouched.
+To add one, write it here and list it in `OPERATIONS`.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from albumentations.augmentations.pixel import functional as pixel
+from numpy.random import Generator
+from PIL import Image, ImageFilter
+
+# WebP holds 16,383 px a side and OpenCV warps 32,767, so longer images go through in strips.
+LONGEST_STRIP = 16_000
+
+
+def resize(image: np.ndarray, height: float, width: float) -> np.ndarray:
+    """Antialiased bicubic. OpenCV has no such filter, and its others keep up to three times the noise."""
+    size = max(1, round(width)), max(1, round(height))
+    return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
+
+
+def jpeg(image: np.ndarray, quality: float, rng: Generator) -> np.ndarray:
+    return _recode(image, quality, ".jpg")
+
+
+def webp(image: np.ndarray, quality: float, rng: Generator) -> np.ndarray:
+    return _recode(image, quality, ".webp")
+
+
+def crop(image: np.ndarray, share: float, rng: Generator) -> np.ndarray:
+    return _window(image, share, *rng.random(2))
+
+
+def centre_crop(image: np.ndarray, share: float, rng: Generator) -> np.ndarray:
+    return resize(_window(image, share, 0.5, 0.5), *image.shape[:2])
+
+
+def rescale(image: np.ndarray, factor: float, rng: Generator) -> np.ndarray:
+    return resize(image, image.shape[0] * factor, image.shape[1] * factor)
+
+
+def down_and_up(image: np.ndarray, factor: float, rng: Generator) -> np.ndarray:
+    return resize(rescale(image, factor, rng), *image.shape[:2])
+
+
+def rotate(image: np.ndarray, degrees: float, rng: Generator) -> np.ndarray:
+    """Turn and zoom in, as a photo editor straightens: padded corners would show the model the image's size."""
+    zoom = math.cos(math.radians(degrees)) + abs(math.sin(math.radians(degrees)))
+
+    def turn(strip: np.ndarray) -> np.ndarray:
+        height, width = strip.shape[:2]
+        matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, zoom)
+        return cv2.warpAffine(strip, matrix, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+
+    return _in_strips(turn, image)
+
+
+def blur(image: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
+    """Pillow's blur, which the published scores were made with."""
+    return np.asarray(Image.fromarray(image).filter(ImageFilter.GaussianBlur(sigma)))
+
+
+def noise(image: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
+    """`sigma` is a share of full scale. Rounded, since albumentations' truncation weakens it."""
+    noisy = image + rng.standard_normal(image.shape, dtype=np.float32) * np.float32(255 * sigma)
+    return noisy.round().clip(0, 255).astype(np.uint8)
+
+
+def colour_jitter(image: np.ndarray, spread: float, rng: Generator) -> np.ndarray:
+    brightness, contrast, saturation = rng.uniform(1 - spread, 1 + spread, 3).tolist()
+    image = pixel.adjust_brightness_torchvision(image, brightness)
+    image = pixel.adjust_contrast_torchvision(image, contrast)
+    return pixel.adjust_saturation_torchvision(image, saturation)
+
+
+def greyscale(image: np.ndarray, saturation: float, rng: Generator) -> np.ndarray:
+    return pixel.adjust_saturation_torchvision(image, saturation)
+
+
+def upscale_and_sharpen(image: np.ndarray, factor: float, rng: Generator) -> np.ndarray:
+    """Stands in for super-resolution: detail is lost, then edges are put back."""
+    soft = down_and_up(image, 1 / factor, rng)
+    strength = rng.uniform(0.3, 1.0)
+    return cv2.addWeighted(soft, 1 + strength, cv2.GaussianBlur(soft, (0, 0), 1.0), -strength, 0)
+
+
+def screenshot(image: np.ndarray, zoom: float, rng: Generator) -> np.ndarray:
+    """Drawn at another size, framed by hand, and compressed again on posting."""
+    shown = rescale(image, zoom, rng)
+    return jpeg(crop(shown, rng.uniform(0.9, 1.0), rng), rng.uniform(65, 95), rng)
+
+
+@dataclass(frozen=True)
+class Operation:
+    """An operation, and the ranges that the simulator draws its amount from."""
+
+    apply: Callable[[np.ndarray, float, Generator], np.ndarray]
+    usual: tuple[float, float]
+    harsh: tuple[float, float]
+
+
+# The harsh ranges reach just past the detection challenge's conditions.
+OPERATIONS = {
+    "jpeg": Operation(jpeg, usual=(35, 95), harsh=(25, 95)),
+    "webp": Operation(webp, usual=(35, 95), harsh=(25, 95)),
+    "crop": Operation(crop, usual=(0.78, 0.98), harsh=(0.7, 0.98)),
+    "resize": Operation(rescale, usual=(0.55, 1.25), harsh=(0.22, 1.0)),
+    "rotate": Operation(rotate, usual=(-8, 8), harsh=(-8, 8)),
+    "blur": Operation(blur, usual=(0.25, 1.5), harsh=(0.25, 2.2)),
+    "noise": Operation(noise, usual=(0.002, 0.02), harsh=(0.01, 0.11)),
+    "colour": Operation(colour_jitter, usual=(0.25, 0.25), harsh=(0.25, 0.25)),
+    "greyscale": Operation(greyscale, usual=(0, 0), harsh=(0, 0)),
+    "sharpen": Operation(upscale_and_sharpen, usual=(1.2, 2), harsh=(1.2, 3)),
+    "screenshot": Operation(screenshot, usual=(0.7, 1.3), harsh=(0.5, 1.3)),
+}
+
+
+def _recode(image: np.ndarray, quality: float, suffix: str) -> np.ndarray:
+    def encode_and_decode(strip: np.ndarray) -> np.ndarray:
+        # albumentations hands its input to the codec as BGR.
+        recoded = pixel.image_compression(cv2.cvtColor(strip, cv2.COLOR_RGB2BGR), round(quality), suffix)
+        return cv2.cvtColor(recoded, cv2.COLOR_BGR2RGB)
+
+    return _in_strips(encode_and_decode, image)
+
+
+def _window(image: np.ndarray, share: float, down: float, across: float) -> np.ndarray:
+    height, width = (max(1, round(side * share)) for side in image.shape[:2])
+    top, left = int((image.shape[0] - height) * down), int((image.shape[1] - width) * across)
+    return np.ascontiguousarray(image[top : top + height, left : left + width])
+
+
+def _in_strips(change: Callable[[np.ndarray], np.ndarray], image: np.ndarray) -> np.ndarray:
+    if max(image.shape) <= LONGEST_STRIP:
+        return change(image)
+    axis = int(np.argmax(image.shape))
+    return np.concatenate([_in_strips(change, half) for half in np.array_split(image, 2, axis)], axis)

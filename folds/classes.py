@@ -1,0 +1,111 @@
+"""Which classes a set has, in what order, and which of them is real."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from folds.messages import some
+
+REAL_WORDS = {"real", "reals", "nature", "natural", "human", "authentic", "genuine", "photo", "photos", "camera"}
+AI_WORDS = {"ai", "aigc", "fake", "fakes", "deepfake", "synthetic", "generated", "artificial"}
+IS_AI_FLAGS = {"0": False, "1": True, "false": False, "true": True, "no": False, "yes": True}
+
+
+@dataclass(frozen=True)
+class Classes:
+    """`labels` are spelt as in the user's data, `names` are for people. Of two classes, AI is the second."""
+
+    labels: list[str]
+    names: list[str]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def detection(self) -> bool:
+        return len(self) == 2
+
+    @property
+    def real(self) -> list[int]:
+        return [0] if self.detection else [index for index, name in enumerate(self.names) if _says_ai(name) is False]
+
+    @property
+    def ai(self) -> list[int]:
+        return [index for index in range(len(self)) if index not in self.real]
+
+    def index(self, value: str) -> int | None:
+        """The class that a label or name stands for. In detection, `REAL`, `human` and `0` are one class."""
+        for spellings in (self.labels, self.names):
+            keys = [label_key(spelling) for spelling in spellings]
+            if label_key(value) in keys:
+                return keys.index(label_key(value))
+        is_ai = _means_ai(value) if self.detection else None
+        return None if is_ai is None else int(is_ai)
+
+    def encode(self, values: Iterable[str], source: object) -> np.ndarray:
+        values = list(values)
+        indices = {value: self.index(value) for value in dict.fromkeys(values)}
+        if unknown := [repr(value) for value, index in indices.items() if index is None]:
+            raise ValueError(f"{source}: unknown label {some(unknown)}; the classes are {some(self.labels, 12)}")
+        return np.array([indices[value] for value in values])
+
+
+def label_key(value: str) -> str:
+    """Spreadsheets turn `1` into `1.0`, and people type `Real` beside `real`."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", value.strip().casefold())
+
+
+def find_classes(values: Iterable[str], names: Mapping[str, str], source: object, ai_class: str | None) -> Classes:
+    """The classes among `values`. `names` gives labels a readable name; `ai_class` settles which of two is AI."""
+    spellings = {label_key(value): value for value in sorted(set(values), reverse=True)}
+    keys = sorted(spellings, key=lambda key: (int(key) if key.isdecimal() else np.inf, key))
+    labels = [key if key.isdecimal() else spellings[key] for key in keys]
+    classes = Classes(labels, [names.get(label, label) for label in labels])
+    if len(classes) < 2:
+        raise ValueError(f"{source} has only one class, {labels[0]!r}; at least two are needed")
+    if classes.detection:
+        return classes if _ai_is_second(classes, source, ai_class) else Classes(labels[::-1], classes.names[::-1])
+    if ai_class is not None:
+        raise ValueError(f"--ai-class is for two classes, and {source} has {len(classes)}")
+    return classes
+
+
+def _ai_is_second(classes: Classes, source: object, ai_class: str | None) -> bool:
+    if ai_class is not None:
+        for index, spellings in enumerate(zip(classes.labels, classes.names, strict=True)):
+            if label_key(ai_class) in map(label_key, spellings):
+                return index == 1
+        raise ValueError(f"--ai-class {ai_class!r} is not a class of {source}, which has {some(classes.names)}")
+    flags = [IS_AI_FLAGS.get(label_key(name)) for name in classes.names]
+    # Labels 1 and 2 are no pair of flags, so 1 need not be AI.
+    first, second = flags if None not in flags else map(_says_ai, classes.names)
+    if first is second:
+        raise ValueError(
+            f"{source}: cannot tell whether {classes.names[0]!r} or {classes.names[1]!r} is the AI class; "
+            "name it with --ai-class"
+        )
+    return second is True or first is False
+
+
+def names_a_class(name: str) -> bool:
+    """Whether a folder's name says, and says no more than, real or AI."""
+    words = _words(name)
+    return 0 < len(words) <= 2 and _says_ai(name) is not None and words <= REAL_WORDS | AI_WORDS | {"images", "art"}
+
+
+def _means_ai(value: str) -> bool | None:
+    return IS_AI_FLAGS.get(label_key(value), _says_ai(value))
+
+
+def _says_ai(name: str) -> bool | None:
+    words = _words(name)
+    if not words & (AI_WORDS | REAL_WORDS):
+        return None
+    is_ai = bool(words & AI_WORDS) and words != {"human", "generated"}
+    return is_ai != bool(words & {"not", "non", "no"})
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}

@@ -1,0 +1,54 @@
+"""The one decoder: every stage gets its pixels here, so a file means the same in training and inference."""
+
+import contextlib
+import os
+import struct
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+
+with contextlib.suppress(ImportError):  # the `heic` extra
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+
+HEIC_SUFFIXES = {".heic", ".heif"}
+IMAGE_SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp", *HEIC_SUFFIXES}
+MOST_PIXELS = 250_000_000
+
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS
+# Generators store their whole workflow in a PNG's text.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+
+
+def decode(path: Path) -> np.ndarray:
+    """The first frame as upright RGB uint8, with any transparency laid on white."""
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
+            image.load()
+            with contextlib.suppress(SyntaxError, struct.error):  # garbage EXIF says nothing of orientation
+                ImageOps.exif_transpose(image, in_place=True)
+            return _rgb(image)
+    except Image.DecompressionBombError:
+        cause = f"larger than the limit of {MOST_PIXELS:,} pixels"
+    except UnidentifiedImageError:
+        cause = "not an image" + ("; HEIC needs the [heic] extra" if path.suffix.lower() in HEIC_SUFFIXES else "")
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+    raise OSError(f"{path} ({cause})")
+
+
+def usable_cores() -> int:
+    """How many threads should decode at once."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _rgb(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey to white
+        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

@@ -1,0 +1,10 @@
+"""Wording shared by error messages."""
+
+from collections.abc import Iterable
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """The first few items on one line, and how many are left out."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,36 @@
+"""One pass over a set's pixels, before any training: what is unreadable, what is equal, and how large."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+from tqdm import tqdm
+
+from folds.decode import decode, usable_cores
+from folds.messages import some
+
+CHUNK = 256
+
+
+def scan(files: Sequence[Path]) -> pd.DataFrame:
+    """Per file, a `digest` of its decoded pixels and its mean `side`. Names every unreadable file at once."""
+    found: list[tuple[str, float] | OSError] = []
+    with ThreadPoolExecutor(usable_cores()) as pool, tqdm(total=len(files), desc="checking", leave=False) as bar:
+        for start in range(0, len(files), CHUNK):
+            found.extend(pool.map(_inspect, files[start : start + CHUNK]))
+            bar.update(len(found) - start)
+    if failures := [result for result in found if isinstance(result, OSError)]:
+        raise OSError(f"cannot read {len(failures):,} of {len(files):,} images: {some(failures, most=20)}")
+    return pd.DataFrame(found, columns=["digest", "side"])
+
+
+def _inspect(file: Path) -> tuple[str, float] | OSError:
+    try:
+        pixels = decode(file)
+    except OSError as error:
+        return error
+    digest = hashlib.sha256(str(pixels.shape).encode())
+    digest.update(pixels.data)
+    return digest.hexdigest()[:32], (pixels.shape[0] * pixels.shape[1]) ** 0.5

@@ -1,0 +1,72 @@
+"""Stratified k folds in which related images stay together."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+ATTEMPTS = 10
+
+
+def link(*keys: Sequence[str]) -> np.ndarray:
+    """Number the groups of rows that any key joins, directly or through other rows. A blank key joins nothing."""
+    rows = np.arange(len(keys[0]))
+    partners = []
+    for key in keys:
+        first_row: dict[str, int] = {}
+        partners.append([first_row.setdefault(value, row) if value else row for row, value in enumerate(key)])
+    edges = np.tile(rows, len(keys)), np.concatenate(partners)
+    return connected_components(coo_array((np.ones(len(edges[0])), edges), (len(rows),) * 2), directed=False)[1]
+
+
+def assign_folds(
+    labels: Sequence[str], generators: Sequence[str], groups: np.ndarray, folds: int, seed: int
+) -> np.ndarray:
+    """A fold per row, balanced by class and then by generator. Every fold holds every class, or this raises."""
+    rows = pd.DataFrame({"label": labels, "generator": generators, "group": groups})
+    for label, members in rows.groupby("label")["group"]:
+        if (count := members.nunique()) < folds:
+            joined = f", in {count} groups once duplicates and groups are joined" if count < len(members) else ""
+            raise ValueError(
+                f"class {label!r} has {len(members)} images{joined}: too few for {folds} folds; "
+                "add images or lower --folds"
+            )
+    classes = pd.factorize(rows["label"], sort=True)[0]
+    strata = rows.groupby(["label", "generator"]).ngroup().to_numpy() + classes.max() + 1
+    rng = np.random.default_rng(seed)
+    for _ in range(ATTEMPTS):
+        fold = _deal(classes, strata, groups, folds, rng)
+        if len(set(zip(classes.tolist(), fold.tolist(), strict=True))) == folds * (classes.max() + 1):
+            return fold
+    raise ValueError(f"found no way to put every class in each of {folds} folds with these groups; lower --folds")
+
+
+def _deal(
+    classes: np.ndarray, strata: np.ndarray, groups: np.ndarray, folds: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Weightiest group first, each to the fold that has least of what it holds. Linear, unlike scikit-learn's."""
+    totals = np.bincount(np.concatenate([classes, strata])).tolist()
+    contents: list[Counter[int]] = [Counter() for _ in range(groups.max() + 1)]
+    for group, label, stratum in zip(groups.tolist(), classes.tolist(), strata.tolist(), strict=True):
+        contents[group].update((label, stratum))
+    class_count = classes.max() + 1
+    weight = np.bincount(groups, 1 / np.bincount(classes)[classes])
+    held = [[0] * len(totals) for _ in range(folds)]
+    fold_of_group = np.empty(len(contents), int)
+    for group in np.lexsort((rng.random(len(contents)), -weight)):
+        items = contents[group].items()
+        costs = [
+            (
+                -sum(counts[kind] == 0 for kind, _ in items if kind < class_count),
+                sum(counts[kind] * count / totals[kind] for kind, count in items),
+                sum(counts[:class_count]),
+            )
+            for counts in held
+        ]
+        fold_of_group[group] = best = costs.index(min(costs))
+        for kind, count in items:
+            held[best][kind] += count
+    return fold_of_group[groups]

@@ -1,0 +1,1 @@
+"""One detector: timm backbones, heads, training and batched logits."""

@@ -1,0 +1,63 @@
+"""Everything that defines one member. `auto` values are settled once the data is known."""
+
+import math
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from augment.simulator import Simulator
+from models.backbones import fitting_size
+
+Auto = Literal["auto"]
+FROZEN = {"epochs": 4, "batch_size": 128, "head_lr": 3e-4, "head_decay": 10.0}
+FINE_TUNED = {"epochs": 8, "batch_size": 32, "head_lr": 1e-3, "head_decay": 0.05}
+# The least that `epochs = "auto"` trains for, since a few passes over a small set are too few updates.
+FEWEST_STEPS = 150
+
+
+class MemberSettings(BaseModel):
+    """docs/recipes.md describes each key."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    backbone: str
+    pretrained: bool = True
+    depth: PositiveInt | Literal["all"] = "all"
+    trainable: NonNegativeInt | Literal["all"] = 0
+    correlations: bool = True
+
+    size: PositiveInt | Auto = "auto"
+    scale: PositiveFloat = 2
+    max_size: PositiveInt = 224
+    flip: bool = True
+
+    simulator: Simulator = Simulator()
+    train_views: PositiveInt = 4
+    mixup: NonNegativeFloat = 0.2
+    label_smoothing: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(0.0, ge=0, lt=1)
+
+    epochs: PositiveInt | Auto = "auto"
+    batch_size: PositiveInt | Auto = "auto"
+    lr: PositiveFloat = 2e-4
+    head_lr: PositiveFloat | Auto = "auto"
+    weight_decay: NonNegativeFloat = 0.05
+    head_decay: NonNegativeFloat | Auto = "auto"
+    restarts: NonNegativeInt = 0
+
+    @property
+    def frozen(self) -> bool:
+        return self.trainable == 0
+
+    def resolved(self, images: int, side: int, detection: bool) -> Self:
+        """For a set of this many images, of about this side."""
+        usual = FROZEN if self.frozen else FINE_TUNED
+        chosen: dict[str, object] = {key: value for key, value in usual.items() if getattr(self, key) == "auto"}
+        if self.epochs == "auto":
+            samples = images * (self.train_views if self.frozen else 1)
+            chosen["epochs"] = max(usual["epochs"], math.ceil(FEWEST_STEPS * usual["batch_size"] / max(samples, 256)))
+        if self.size == "auto":
+            chosen["size"] = fitting_size(self.backbone, min(round(side * self.scale), self.max_size))
+        if self.simulator.severity == "auto":
+            chosen["simulator"] = self.simulator.model_copy(update={"severity": "harsh" if detection else "usual"})
+        return self.model_copy(update=chosen)

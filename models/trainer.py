@@ -1,0 +1,141 @@
+"""One member on one fold: what it trains on, and its out-of-fold logits."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from augment.views import flip_views, square
+from models.detector import Handover, Top, build_detector
+from models.device import Device
+from models.inference import Member, member_logits, to_device
+from models.pixels import Images, in_batches, prepare, seeded
+from models.settings import MemberSettings
+from models.training import Samples, fit
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """`labels` and `folds` have an entry per image; `view_images` and `view_conditions` one per validation view."""
+
+    images: Images
+    labels: np.ndarray
+    folds: np.ndarray
+    view_images: np.ndarray
+    view_conditions: np.ndarray
+
+    def views(self, numbers: Sequence[int] | np.ndarray) -> list[tuple[int, str]]:
+        return list(zip(self.view_images[numbers].tolist(), self.view_conditions[numbers].tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class TrainedFold:
+    top: Top
+    history: list[dict[str, float]]
+    views: np.ndarray
+    logits: np.ndarray
+
+
+class Trainer:
+    """A frozen member's folds all train on one table of features, which `extract_features` fills.
+
+    Its rows are the validation views, then their mirror images, then the simulated training views.
+    A view that validates its own fold is also a training sample for the others.
+    """
+
+    def __init__(self, name: str, settings: MemberSettings, data: TrainingSet, device: Device) -> None:
+        self.name, self.settings, self.data, self.device = name, settings, data, device
+        self.size = int(settings.size)
+        torch.manual_seed(data.images.seed)
+        self.trunk, self.untrained = build_detector(settings, int(data.labels.max()) + 1, download=True)
+        simulated = np.tile(np.arange(len(data.images)), settings.train_views)
+        self.feature_images = np.concatenate([*[data.view_images] * (1 + settings.flip), simulated])
+
+    @property
+    def feature_shape(self) -> tuple[int, int]:
+        return len(self.feature_images), self.untrained.features
+
+    @torch.inference_mode()
+    def extract_features(self, table: np.ndarray) -> None:
+        data, device, flip = self.data, self.device, self.settings.flip
+        views = len(data.view_images)
+        simulated_from = views * (1 + flip)
+
+        def make(row: int) -> np.ndarray:
+            image = int(self.feature_images[row])
+            if row < views:
+                return square(data.images.under(image, str(data.view_conditions[row])), self.size)
+            return self._simulated(image, (row - simulated_from) // len(data.images))
+
+        device.place(self.trunk)
+        size = device.batch_size(self.size)
+        batches = in_batches(range(views), size) + in_batches(range(simulated_from, len(table)), size)
+        with tqdm(total=len(table), desc=f"{self.name} features", unit="view", leave=False) as bar:
+            for rows, squares in zip(batches, prepare(make, batches, ahead=not device.is_cpu), strict=True):
+                for mirrored, pixels in enumerate(flip_views(to_device(squares, device), flip and rows[0] < views)):
+                    with device.autocast():
+                        _, pooled = self.trunk(pixels)
+                    start = rows[0] + mirrored * views
+                    table[start : start + len(rows)] = torch.cat(pooled, 1).cpu().numpy()
+                    bar.update(len(rows))
+
+    def train(self, fold: int, features: np.ndarray | None) -> TrainedFold:
+        """`features` is the filled table for a frozen member, and None for any other."""
+        data, device, title = self.data, self.device, f"{self.name} fold {fold}"
+        rng = seeded(data.images.seed, "fold", fold)
+        torch.manual_seed(int(rng.integers(2**31)))
+        top = device.place(copy.deepcopy(self.untrained))
+        samples = self._pixel_samples(fold) if features is None else self._feature_samples(fold, features)
+        history = fit(top, samples, self.settings, device, rng, title)
+        held = np.flatnonzero(data.folds[data.view_images] == fold)
+        if features is None:
+            logits = member_logits(
+                [Member(self.settings, self.trunk, [top])], data.images, data.views(held), device, title
+            )[0]
+        else:
+            logits = self._feature_logits(top, held, features)
+        if not np.isfinite(logits).all():
+            raise ValueError(f"{title}: the trained model's logits are not finite; lower lr or head_lr")
+        return TrainedFold(top, history, held, logits)
+
+    def _simulated(self, image: int, *draw: int) -> np.ndarray:
+        return square(self.data.images.simulated(image, self.settings.simulator, self.settings.flip, *draw), self.size)
+
+    def _pixel_samples(self, fold: int) -> Samples:
+        images = np.flatnonzero(self.data.folds != fold)
+
+        def load(epoch: int, batches: np.ndarray) -> Iterator[torch.Tensor]:
+            # The step is part of the seed, since a small class's images come round again within an epoch.
+            jobs = ([(image, epoch, step) for image in images[batch].tolist()] for step, batch in enumerate(batches))
+            for squares in prepare(lambda job: self._simulated(*job), jobs, ahead=not self.device.is_cpu):
+                yield to_device(squares, self.device)
+
+        return Samples(self.data.labels[images], load, self.device.place(self.trunk))
+
+    def _feature_samples(self, fold: int, features: np.ndarray) -> Samples:
+        rows = np.flatnonzero(self.data.folds[self.feature_images] != fold)
+
+        def load(epoch: int, batches: np.ndarray) -> Iterator[torch.Tensor]:
+            return (self._load(features, rows[batch]) for batch in batches)
+
+        return Samples(self.data.labels[self.feature_images[rows]], load, _as_handover)
+
+    @torch.inference_mode()
+    def _feature_logits(self, top: Top, views: np.ndarray, features: np.ndarray) -> np.ndarray:
+        offsets = np.arange(1 + self.settings.flip) * len(self.data.view_images)
+        parts = [
+            torch.stack([top(*_as_handover(self._load(features, batch + offset))) for offset in offsets]).mean(0)
+            for batch in np.array_split(views, len(views) // 1024 + 1)
+        ]
+        return torch.cat(parts).cpu().numpy()
+
+    def _load(self, features: np.ndarray, rows: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(features[rows]).to(self.device.target).float()
+
+
+def _as_handover(features: torch.Tensor) -> Handover:
+    """A frozen member's top has no stages, so it needs no activations."""
+    return features, [features]

@@ -1,0 +1,1 @@
+"""What a competition takes and how it scores it: formats, metrics and the score JSON."""

@@ -1,0 +1,140 @@
+"""Writing a submission. Its form is settled before any model runs, so a mismatch costs no inference."""
+
+import csv
+import io
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from folds.classes import Classes, label_key
+from folds.layouts import Listing
+from folds.messages import some
+from submissions.matching import match
+from submissions.sheets import Sheet, read_sheet
+
+Values = Literal["labels", "probabilities"]
+# From probabilities (image, class) and decisions (image), the cells of one column.
+Answer = Callable[[np.ndarray, np.ndarray], list]
+
+
+@dataclass(frozen=True)
+class Form:
+    """A submission with its answers left blank. `images` are rows of the listing, one for each of `rows`."""
+
+    suffix: str
+    header: list[str]
+    rows: list[list[str]]
+    images: list[int]
+    answers: dict[int, Answer]
+    separator: str = ","
+
+    def fill(self, probabilities: np.ndarray, decisions: np.ndarray) -> str:
+        """The file's text. Raises rather than hand in a missing, repeated or non-finite row."""
+        if not len(probabilities) == len(decisions) == len(self.rows) == len(set(self.images)):
+            raise ValueError(f"{len(probabilities):,} predictions for {len(self.rows):,} rows; nothing was written")
+        if len(broken := np.flatnonzero(~np.isfinite(probabilities).all(1))):
+            raise ValueError(f"no finite score for {some(self.rows[row][0] for row in broken)}; nothing was written")
+        rows = [list(row) for row in self.rows]
+        for column, answer in self.answers.items():
+            for row, cell in zip(rows, answer(probabilities, decisions), strict=True):
+                row[column] = cell
+        return WRITERS[self.suffix](self, rows)
+
+
+def _json(form: Form, rows: list[list]) -> str:
+    return "[\n" + ",\n".join(json.dumps(dict(zip(form.header, row, strict=True))) for row in rows) + "\n]\n"
+
+
+def _csv(form: Form, rows: list[list]) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter=form.separator, lineterminator="\n").writerows([form.header, *rows])
+    return text.getvalue()
+
+
+WRITERS = {".json": _json, ".csv": _csv}
+
+
+def check_suffix(output: Path) -> str:
+    if output.suffix.lower() not in WRITERS:
+        raise ValueError(f"{output}: a submission's name must end in {' or '.join(WRITERS)}")
+    return output.suffix.lower()
+
+
+def blank_form(
+    output: Path, images: Listing, classes: Classes, usual: Values, asked: Values | None, like: Path | None
+) -> Form:
+    """`usual` is what the metric takes; `asked` overrides it, and raises where the form cannot hold it."""
+    suffix = check_suffix(output)
+    # The detection challenge's JSON never takes a thresholded label.
+    values = asked or ("probabilities" if suffix == ".json" else usual)
+    if like is not None:
+        return _like(suffix, read_sheet(like), images, classes, values, asked is not None)
+    ids = images.rows["path" if suffix == ".json" else "id"].tolist()
+    id_name = "image_path" if ids == images.rows["path"].tolist() else "id"
+    if suffix == ".csv" and values == "probabilities" and not classes.detection:
+        columns = {label: _probability([index]) for index, label in enumerate(classes.labels)}
+    else:
+        name = "label" if suffix == ".csv" and values == "labels" else "pred"
+        columns = {name: _one_column(classes, classes.labels, values, asked is not None)}
+    rows = [[name, *[""] * len(columns)] for name in ids]
+    everything = match(ids, images.source, ids, among=images.source)
+    return Form(suffix, [id_name, *columns], rows, everything, dict(enumerate(columns.values(), 1)))
+
+
+def _like(suffix: str, sample: Sheet, images: Listing, classes: Classes, values: Values, insist: bool) -> Form:
+    table = sample.table
+    chosen = match(
+        sample.ids, table.file, images.rows["id"].tolist(), images.rows["path"].tolist(), among=images.source
+    )
+    if columns := sample.class_columns([classes.index(name) for name in sample.other_names], len(classes)):
+        make = _one_hot if insist and values == "labels" else _probability
+        answers = {column: make([index]) for index, column in enumerate(columns)}
+    else:
+        column = sample.answer_column()
+        gives_labels = values == "labels" or not classes.real
+        spellings = _spellings(classes, table.cells(column), table.file) if gives_labels else classes.labels
+        answers = {column: _one_column(classes, spellings, values, insist)}
+    return Form(suffix, table.header, table.rows, chosen, answers, table.separator)
+
+
+def _one_column(classes: Classes, spellings: list[str], values: Values, insist: bool) -> Answer:
+    if values == "probabilities" and classes.real:
+        return _probability(classes.ai)
+    if values == "probabilities" and insist:
+        raise ValueError("one column cannot hold probabilities for these classes, since none of them is real")
+    cells = [int(label) if label.isascii() and label.isdecimal() else label for label in spellings]
+    return lambda probabilities, decisions: [cells[decision] for decision in decisions]
+
+
+def _probability(labels: list[int]) -> Answer:
+    return lambda probabilities, decisions: probabilities[:, labels].sum(1).clip(max=1).tolist()
+
+
+def _one_hot(labels: list[int]) -> Answer:
+    return lambda probabilities, decisions: np.isin(decisions, labels).astype(int).tolist()
+
+
+def _spellings(classes: Classes, placeholders: list[str], sample: Path) -> list[str]:
+    """Labels spelt as the sample spells them: as in training, by name, or as 0 and 1."""
+    shown = {label_key(cell): cell for cell in placeholders if cell}
+    for spellings in (classes.labels, classes.names):
+        if shown.keys() <= set(map(label_key, spellings)):
+            return [label if label.isdecimal() else shown.get(label_key(label), label) for label in spellings]
+    numeric = all(key.lstrip("-").replace(",", ".").replace(".", "", 1).isdecimal() for key in shown)
+    if numeric and all(label.isdecimal() for label in classes.labels):
+        return classes.labels
+    if numeric and classes.detection:
+        return ["0", "1"]
+    by_class = {classes.index(cell): cell for cell in shown.values()}
+    if by_class.keys() == set(range(len(classes))):
+        return [by_class[index] for index in range(len(classes))]
+    if numeric or None not in by_class:
+        raise ValueError(
+            f"{sample} spells labels like {some(map(repr, shown.values()))} but the classes are {some(classes.labels)}; "
+            "train on the competition's own labels, or pass --values probabilities"
+        )
+    return classes.labels  # the placeholder is no label at all, such as "unknown"

@@ -1,0 +1,109 @@
+"""Scoring any submission against a solution, as the organisers would."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from folds import tables
+from folds.classes import Classes, find_classes, label_key
+from folds.layouts import class_names, list_labelled
+from folds.messages import some
+from submissions.intervals import interval
+from submissions.matching import match
+from submissions.metrics import Predictions, find_metric
+from submissions.scorecard import by_condition, number_conditions
+from submissions.sheets import Sheet, read_sheet
+
+
+@dataclass(frozen=True)
+class Solution:
+    names: list[list[str]]  # columns by which a submission may name a row
+    labels: list[str]
+    conditions: list[str]
+    class_names: dict[str, str]
+
+
+def grade(submission: Path, solution_path: Path, metric_name: str, ai_class: str | None = None) -> dict[str, Any]:
+    sheet, solution = read_sheet(submission), _read_solution(solution_path)
+    order = match(sheet.ids, submission, *solution.names, among=solution_path)
+    if missing := sorted(set(range(len(solution.labels))) - set(order)):
+        names = some(repr(solution.names[0][row]) for row in missing)
+        raise ValueError(f"{submission} lacks {len(missing):,} of the rows in {solution_path}: {names}")
+    classes = find_classes(solution.labels, solution.class_names, solution_path, ai_class)
+    truth = classes.encode(solution.labels, solution_path)[order]
+    probabilities = _probabilities(sheet, classes)
+    if probabilities.shape[1] < len(classes):  # P(AI), against a solution that names generators
+        truth = (~np.isin(truth, classes.real)).astype(int)
+    metric = find_metric(metric_name, min(len(classes), probabilities.shape[1]))
+    conditions, condition_names = number_conditions([name.lower() or "clean" for name in solution.conditions])
+    rows = Predictions(truth, conditions[order], np.arange(len(truth)), probabilities, probabilities.argmax(1))
+    if metric.name == "robust_auc" and not rows.condition.any():
+        metric = find_metric("auc")
+    return {
+        "metric": metric.name,
+        "final_score": metric(rows),
+        "interval": interval(rows, metric, seed=0),
+        "rows": len(rows),
+        "conditions": by_condition(rows, metric, condition_names),
+    }
+
+
+def _read_solution(path: Path) -> Solution:
+    if path.is_dir():
+        listing = list_labelled(path, "test")
+        ids, paths, labels = (listing.rows[column].tolist() for column in ("id", "path", "label"))
+        return Solution([ids, paths], labels, [""] * len(ids), listing.class_names)
+    sheet = read_sheet(path)
+    table = sheet.table
+    names = [sheet.ids, table.cells(table.find(tables.PATH_COLUMNS))]
+    conditions = table.cells(table.find(("condition",)))
+    return Solution(names, table.filled(sheet.answer_column()), conditions, class_names(path))
+
+
+def _probabilities(sheet: Sheet, classes: Classes) -> np.ndarray:
+    """A column per class. Classes that the solution happens to lack come after its own."""
+    table = sheet.table
+    indices = [classes.index(name) for name in sheet.other_names]
+    if columns := sheet.class_columns(indices, len(classes)):
+        side = {table.find(names) for names in (tables.PATH_COLUMNS, ("pred",), tables.LABEL_COLUMNS)}
+        extra = [column for column in sheet.other_columns if column not in columns and column not in side]
+        shares = np.stack([_numbers(table, column) for column in columns + extra], 1)
+        if not shares.sum(1).all():
+            raise ValueError(f"{table.file}, line {table.lines[shares.sum(1).argmin()]}: every probability is 0")
+        return shares / shares.sum(1, keepdims=True)
+    column = sheet.answer_column()
+    cells = table.filled(column)
+    labels = {cell: classes.index(cell) for cell in set(cells)}
+    unknown = sorted(cell for cell, label in labels.items() if label is None)
+    if unknown and (classes.detection or not all(map(_could_be_a_label, unknown))):
+        if not classes.real:
+            classes.encode(unknown, table.file)
+        ai = _numbers(table, column)
+        return np.stack([1 - ai, ai], 1)
+    if len(unknown) == len(labels):
+        classes.encode(unknown, table.file)
+    return np.eye(len(classes) + len(unknown))[
+        [labels[cell] if labels[cell] is not None else len(classes) + unknown.index(cell) for cell in cells]
+    ]
+
+
+def _could_be_a_label(cell: str) -> bool:
+    try:
+        float(cell.replace(",", "."))
+    except ValueError:
+        return True
+    return label_key(cell).isdecimal()
+
+
+def _numbers(table: tables.Table, column: int) -> np.ndarray:
+    numbers = []
+    for cell, line in zip(table.filled(column), table.lines, strict=True):
+        try:
+            numbers.append(float(cell.replace(",", ".")))
+        except ValueError:
+            numbers.append(np.nan)
+        if not 0 <= numbers[-1] <= 1:
+            raise ValueError(f"{table.file}, line {line}: {cell!r} is neither a class nor a probability from 0 to 1")
+    return np.array(numbers)

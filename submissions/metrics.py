@@ -1,0 +1,133 @@
+"""Competition metrics. To add one, write a function of `Predictions` and list it in `METRICS`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Literal, Self
+
+import numpy as np
+
+Views = Literal["degraded", "clean"]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One row per view of an image. Condition 0 is the clean image; of two classes, the second is AI."""
+
+    truth: np.ndarray
+    condition: np.ndarray
+    group: np.ndarray
+    probabilities: np.ndarray
+    decision: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+
+    @property
+    def classes(self) -> int:
+        return self.probabilities.shape[1]
+
+    def confusion(self) -> np.ndarray:
+        """Counts, with the true class down and the decision across."""
+        cells = np.bincount(self.truth * self.classes + self.decision, minlength=self.classes**2)
+        return cells.reshape(self.classes, self.classes)
+
+
+def binary_auc(positive: np.ndarray, scores: np.ndarray) -> float:
+    """The chance that a positive outscores a negative, with ties as halves. NaN unless both are there."""
+    positives, negatives = np.sort(scores[positive]), np.sort(scores[~positive])
+    if not len(positives) or not len(negatives):
+        return np.nan
+    below, not_above = np.searchsorted(negatives, positives, "left"), np.searchsorted(negatives, positives, "right")
+    return float((below + not_above).mean() / 2 / len(negatives))
+
+
+def auc(rows: Predictions) -> float:
+    """For more than two classes, the mean of each class against the rest."""
+    labels = [1] if rows.classes == 2 else range(rows.classes)
+    return _mean([binary_auc(rows.truth == label, rows.probabilities[:, label]) for label in labels])
+
+
+def robust_auc(rows: Predictions) -> float:
+    """Half the clean AUC, and half the mean AUC of the other conditions."""
+    degraded = [auc(rows[rows.condition == condition]) for condition in np.unique(rows.condition) if condition]
+    # In a tiny set no single condition may hold both classes.
+    robust = _mean(degraded) if np.isfinite(degraded).any() else auc(rows[rows.condition > 0])
+    return _mean([auc(rows[rows.condition == 0]), robust])
+
+
+def accuracy(rows: Predictions) -> float:
+    return float(np.mean(rows.truth == rows.decision))
+
+
+def balanced_accuracy(rows: Predictions) -> float:
+    confusion = rows.confusion()
+    present = confusion.sum(1) > 0
+    return float(np.mean(confusion.diagonal()[present] / confusion.sum(1)[present]))
+
+
+def f1(rows: Predictions) -> float:
+    """Of the AI class, or the mean over more than two classes."""
+    confusion = rows.confusion()
+    involved = confusion.sum(0) + confusion.sum(1)
+    scores = 2 * confusion.diagonal() / involved.clip(min=1)
+    return float(scores[1] if rows.classes == 2 else scores[involved > 0].mean())
+
+
+def log_loss(rows: Predictions) -> float:
+    return float(-np.log(rows.probabilities[np.arange(len(rows)), rows.truth].clip(min=1e-15)).mean())
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    compute: Callable[[Predictions], float]
+    takes_labels: bool = False
+    higher_is_better: bool = True
+    sees_every_view: bool = False
+    views: Views = "degraded"
+
+    def __call__(self, rows: Predictions) -> float:
+        counted = self.counts(rows.condition)
+        return self.compute(rows if counted.all() else rows[counted])
+
+    def gain(self, rows: Predictions) -> float:
+        """The score, signed so that more is better."""
+        return self(rows) if self.higher_is_better else -self(rows)
+
+    def counts(self, condition: np.ndarray) -> np.ndarray:
+        """Which rows stand for the competition's test set."""
+        if self.views == "clean" or not condition.any():
+            return condition == 0
+        return condition >= (0 if self.sees_every_view else 1)
+
+
+METRICS = {
+    metric.name: metric
+    for metric in [
+        Metric("robust_auc", robust_auc, sees_every_view=True),
+        Metric("auc", auc),
+        Metric("accuracy", accuracy, takes_labels=True),
+        Metric("balanced_accuracy", balanced_accuracy, takes_labels=True),
+        Metric("f1", f1, takes_labels=True),
+        Metric("log_loss", log_loss, higher_is_better=False),
+    ]
+}
+
+
+def find_metric(name: str, classes: int = 2, views: Views = "degraded") -> Metric:
+    """`auto` is robust AUC for two classes and accuracy for more."""
+    key = name.lower().replace("-", "_").replace(" ", "_").replace("logloss", "log_loss")
+    if key == "auto":
+        key = "robust_auc" if classes == 2 else "accuracy"
+    if key not in METRICS:
+        raise ValueError(f"unknown metric {name!r}; choose from {', '.join(METRICS)}")
+    return replace(METRICS[key], views=views)
+
+
+def _mean(values: list[float]) -> float:
+    """Of the values that are defined."""
+    defined = [value for value in values if not np.isnan(value)]
+    return float(np.mean(defined)) if defined else np.nan

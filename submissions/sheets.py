@@ -1,0 +1,61 @@
+"""Submissions, samples and solutions as files: which column holds the ids, and which the answers."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from folds import tables
+from folds.messages import some
+
+ANSWER_COLUMNS = ("pred", "prediction", "predicted", *tables.LABEL_COLUMNS, "probability", "prob", "score")
+SIDE_COLUMNS = ("", "unnamed:0", "usage", "condition")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    table: tables.Table
+    id_column: int
+    other_columns: list[int]
+
+    @property
+    def ids(self) -> list[str]:
+        return self.table.filled(self.id_column)
+
+    def answer_column(self) -> int:
+        """The one column of answers."""
+        if len(self.other_columns) == 1:
+            return self.other_columns[0]
+        if not self.other_columns:
+            raise ValueError(f"{self.table.file} has no column for answers, only {some(self.table.header)}")
+        return self.table.require(ANSWER_COLUMNS, "answer")
+
+    def class_columns(self, indices: list[int | None], classes: int) -> list[int] | None:
+        """A column per class, in class order, if the sheet has them. `indices` gives each other column's class."""
+        if sorted(index for index in indices if index is not None) != list(range(classes)):
+            return None
+        return [self.other_columns[indices.index(label)] for label in range(classes)]
+
+    @property
+    def other_names(self) -> list[str]:
+        return [self.table.header[column].strip() for column in self.other_columns]
+
+
+def read_sheet(file: Path) -> Sheet:
+    table = _read_json(file) if file.suffix.lower() == ".json" else tables.read_table(file)
+    columns = [column for column, name in enumerate(table.header) if tables.column_key(name) not in SIDE_COLUMNS]
+    id_column = table.find(tables.ID_COLUMNS + tables.PATH_COLUMNS)
+    if id_column is None:
+        id_column = columns[0] if len(columns) > 1 else 0
+    return Sheet(table, id_column, [column for column in columns if column != id_column])
+
+
+def _read_json(file: Path) -> tables.Table:
+    try:
+        records = json.loads(tables.read_text(file))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{file} is not JSON: {error}") from None
+    if not isinstance(records, list) or not records or not all(isinstance(record, dict) for record in records):
+        raise ValueError(f'{file} must be a list of records such as {{"image_path": "a.png", "pred": 0.9}}')
+    header = list(records[0])
+    rows = [["" if record.get(key) is None else str(record[key]) for key in header] for record in records]
+    return tables.Table(file, ",", header, rows, list(range(2, len(rows) + 2)))

@@ -1,0 +1,3 @@
+from synthvote.cli import main
+
+main()

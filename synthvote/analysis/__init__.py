@@ -1,0 +1,1 @@
+"""What a run's scores say about its mistakes."""

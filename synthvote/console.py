@@ -1,0 +1,68 @@
+"""What the stages print."""
+
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from folds.messages import some
+
+if TYPE_CHECKING:
+    from folds.dataset import Dataset
+    from models.settings import MemberSettings
+
+
+def say(text: str) -> None:
+    print(
+        text.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(sys.stdout.encoding or "utf-8"),
+        flush=True,
+    )
+
+
+def duration(started: float) -> str:
+    seconds = time.perf_counter() - started
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
+def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Text to the left, numbers to the right."""
+    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligns = ["<" if isinstance(value, str) else ">" for value in rows[0]]
+    lines = ("  ".join(f"{c:{a}{w}}" for c, a, w in zip(line, aligns, widths, strict=True)).rstrip() for line in cells)
+    say("\n" + "\n".join(f"  {line}" for line in lines))
+
+
+def describe_data(dataset: "Dataset", table: pd.DataFrame, group: str | None) -> None:
+    classes, counts = dataset.classes, table["label"].value_counts()
+    task = f"detection, {classes.names[1]!r} is AI" if classes.detection else "attribution"
+    say(f"Data: {len(table):,} images of about {dataset.side} px from {dataset.source} ({task})")
+    sizes = (f"{name} {counts[label]:,}" for label, name in zip(classes.labels, classes.names, strict=True))
+    say(f"Classes: {some(sizes, 20)}")
+    copies = int(table["digest"].duplicated().sum())
+    together = f"{table['group'].nunique():,} groups" + (f" by {group}" if group else "")
+    say(f"Folds: {table['fold'].nunique()}, over {together}; {copies:,} duplicate images share their twin's fold")
+
+
+def describe_member(name: str, settings: "MemberSettings", missing: int) -> None:
+    modes = {0: "frozen", "all": "fine-tuned"}
+    mode = modes.get(settings.trainable, f"last {settings.trainable} stages trained")
+    start = "" if settings.pretrained else ", random weights"
+    todo = f"{missing} fold{'s' * (missing > 1)} to train" if missing else "already trained"
+    say(f"Member {name}: {settings.backbone} at {settings.size} px, {mode}{start}; {todo}")
+
+
+def show_conditions(score: dict[str, Any]) -> None:
+    rows = [[name, part["auc"], part["accuracy"], part["rows"]] for name, part in score["conditions"].items()]
+    show_table(["condition", "AUC", "accuracy", "rows"], rows)
+
+
+def show_final(score: dict[str, Any], basis: str) -> None:
+    low, high = score["interval"]
+    say(f"\nfinal_score {score['final_score']:.4f} ({score['metric']}, {basis}; 95% interval {low:.4f} to {high:.4f})")
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)

@@ -1,0 +1,155 @@
+"""What a training command asks for, settled against the data and against what the run folder already holds."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import synthvote
+from augment.conditions import SUITES
+from folds.dataset import Dataset, read_training_set
+from submissions.metrics import find_metric
+from synthvote.files import encode, write_text
+from synthvote.recipe import Layer, Recipe, check_recipe, overlay, pick_members, read_assignments, read_recipe
+from synthvote.run_folder import RunFolder, digest
+
+# All members of a run share these, or their out-of-fold logits would not line up.
+FIXED_KEYS = ("folds", "seed", "validation", "validation_views")
+LIBRARIES = ("albumentations", "numpy", "opencv-python-headless", "optuna", "pillow", "timm", "torch")
+# About this many degraded views make the validation score's noise that of the images, not of the views.
+ENOUGH_VIEWS = 3000
+MOST_AUTO_VIEWS = 4
+
+
+@dataclass(frozen=True)
+class Request:
+    """Whatever is left out is as the run has it, or as the default recipe has it for a new run."""
+
+    data: Path
+    recipe: str | None = None
+    assignments: list[str] = field(default_factory=list)
+    backbones: list[str] = field(default_factory=list)
+    fold: int | None = None
+    group: str | None = None
+    ai_class: str | None = None
+    device: str = "auto"
+
+
+@dataclass(frozen=True)
+class Plan:
+    dataset: Dataset
+    table: pd.DataFrame
+    recipe: Recipe
+    record: dict[str, Any]
+    missing: dict[str, list[int]]  # the folds to train, by member
+
+
+def make_plan(run: RunFolder, request: Request) -> Plan:
+    """Reads everything and writes nothing, so a refusal leaves the folder as it was."""
+    old = run.record() if run.record_file.exists() else {}
+    if not old and (run.folds_file.exists() or (run.path / "members").exists()):
+        raise FileExistsError(f"{run.path} has folds.csv or members/ but no run.json; use another --run")
+    trained = [
+        name for name in old.get("recipe", {}).get("members", {}) if run.finished_folds(name, old["recipe"]["folds"])
+    ]
+    old = old if trained else {}  # nothing can be lost yet, so the run may start over
+    asked, picked = _asked(request, old)
+    recipe = check_recipe(asked, "--set")
+    if request.fold is not None and not 0 <= request.fold < recipe.folds:
+        raise ValueError(f"--fold {request.fold}: this run has folds 0 to {recipe.folds - 1}")
+
+    options = old.get("data", {})
+    group, ai_class = request.group or options.get("group"), request.ai_class or options.get("ai_class")
+    dataset = read_training_set(request.data, group, ai_class)
+    recipe = _resolve(recipe, dataset, old, set(trained) - set(picked))
+    record = {
+        "recipe": recipe.model_dump(mode="json"),
+        "asked": asked,
+        "classes": asdict(dataset.classes),
+        "data": {
+            "images": len(dataset.rows),
+            "group": group,
+            "ai_class": ai_class,
+            "fingerprint": dataset.fingerprint(),
+        },
+        "versions": {"synthvote": synthvote.__version__} | {name: version(name) for name in LIBRARIES},
+    }
+    if old:
+        _refuse_conflicts(run, old, record, trained)
+    table = run.folds() if old else dataset.split(recipe.folds, recipe.seed)
+    record["folds_digest"] = old["folds_digest"] if old else digest(encode(_as_csv(table)))
+    wanted = set(range(recipe.folds) if request.fold is None else [request.fold])
+    missing = {name: sorted(wanted - set(run.finished_folds(name, recipe.folds))) for name in picked}
+    return Plan(dataset, table, recipe, record, missing)
+
+
+def save_plan(run: RunFolder, plan: Plan) -> None:
+    run.save_record(plan.record)
+    if not run.folds_file.exists() or digest(run.folds_file.read_bytes()) != plan.record["folds_digest"]:
+        write_text(run.folds_file, _as_csv(plan.table))
+
+
+def _asked(request: Request, old: dict[str, Any]) -> tuple[Layer, list[str]]:
+    """The run's recipe with this request worked in, and the members that the request is about."""
+    kept: Layer = old.get("asked", {"members": {}})
+    layer = read_recipe(request.recipe or "default") if request.recipe or not old else kept
+    layer = {key: value for key, value in kept.items() if key in Recipe.model_fields} | layer
+    layer = overlay(layer, read_assignments(request.assignments), "--set")
+    check_recipe(layer, "--set")
+    picked, layer = pick_members(layer, request.backbones or list(layer["members"]))
+    members = kept["members"] | {name: layer["members"][name] for name in picked} if old else layer["members"]
+    # Settings given for some members must not become the defaults of those that join later.
+    defaults = kept if old and request.backbones else layer
+    shared = {key: value for key, value in defaults.items() if key not in Recipe.model_fields}
+    return shared | {key: layer[key] for key in Recipe.model_fields if key in layer} | {"members": members}, picked
+
+
+def _resolve(recipe: Recipe, dataset: Dataset, old: dict[str, Any], untouched: set[str]) -> Recipe:
+    images, detection = len(dataset.rows), dataset.classes.detection
+    suite = recipe.validation if recipe.validation != "auto" else "challenge" if detection else "chains"
+    views = recipe.validation_views
+    views = min(math.ceil(ENOUGH_VIEWS / images), MOST_AUTO_VIEWS) if views == "auto" else views
+    members = {
+        name: old["recipe"]["members"][name] if name in untouched else member.resolved(images, dataset.side, detection)
+        for name, member in recipe.members.items()
+    }
+    return Recipe(
+        **dict(recipe)
+        | {
+            "validation": suite,
+            "validation_views": min(views, len(SUITES[suite])),
+            "metric": find_metric(recipe.metric, len(dataset.classes)).name,
+            "members": members,
+        }
+    )
+
+
+def _refuse_conflicts(run: RunFolder, old: dict[str, Any], new: dict[str, Any], trained: list[str]) -> None:
+    before, now = old["data"], new["data"]
+    changed = [part for part, value in before["fingerprint"].items() if now["fingerprint"][part] != value]
+    if before["images"] != now["images"]:
+        raise ValueError(
+            f"{run.path} was trained on {before['images']:,} images, not {now['images']:,}; use another --run"
+        )
+    if changed := changed + ["classes"] * (old["classes"] != new["classes"]):
+        raise ValueError(f"{run.path} was trained on other data: the {' and '.join(changed)} differ; use another --run")
+    if changes := _changes({key: old["recipe"][key] for key in FIXED_KEYS}, new["recipe"]):
+        raise ValueError(f"{run.path} has {changes}; use another --run")
+    for name in trained:
+        if changes := _changes(old["recipe"]["members"][name], new["recipe"]["members"][name]):
+            raise ValueError(f"member {name!r} of {run.path} has {changes}; use another member name or another --run")
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> str:
+    return "; ".join(
+        _changes(value, new[key]) if isinstance(value, dict) else f"{key} = {value}, not {new[key]}"
+        for key, value in old.items()
+        if value != new[key]
+    )
+
+
+def _as_csv(table: pd.DataFrame) -> str:
+    return table.to_csv(index=False, lineterminator="\n")

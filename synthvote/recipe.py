@@ -1,0 +1,154 @@
+"""Recipes: typed TOML, in layers. A later layer changes only the keys that it names."""
+
+import difflib
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, StringConstraints, ValidationError
+
+from augment.simulator import Simulator
+from ensemble.vote import VoteOn
+from folds.tables import read_text
+from models.backbones import check_name, family
+from models.device import Precision
+from models.settings import MemberSettings
+from submissions.metrics import Views, find_metric
+
+BUILT_IN = Path(__file__).parent / "recipes"
+# A recipe as written, with its `auto` values. Member keys at its top level are the defaults for new members.
+Layer = dict[str, Any]
+MemberName = Annotated[str, StringConstraints(pattern=r"^\w[\w-]*$")]
+
+
+class Recipe(BaseModel):
+    """docs/recipes.md describes each key."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    folds: int = Field(5, ge=2)
+    seed: int = Field(0, ge=0, lt=2**32)
+    validation: Literal["auto", "challenge", "chains"] = "auto"
+    validation_views: PositiveInt | Literal["auto"] = "auto"
+    precision: Precision = "auto"
+    metric: str = "auto"
+    views: Views = "degraded"
+    vote_on: VoteOn = "probabilities"
+    trials: NonNegativeInt = 60
+    members: dict[MemberName, MemberSettings] = Field(min_length=1)
+
+
+def read_recipe(name_or_file: str, seen: tuple[Path, ...] = ()) -> Layer:
+    """A file builds on its `base`; without one, on `default` unless it has members with backbones of its own."""
+    names = sorted(file.stem for file in BUILT_IN.glob("*.toml"))
+    file = BUILT_IN / f"{name_or_file}.toml" if name_or_file in names else Path(name_or_file)
+    if seen and name_or_file not in names:
+        file = seen[-1].parent / file
+    if not file.is_file():
+        raise ValueError(f"no recipe {name_or_file!r}; give a TOML file or one of {', '.join(names)}")
+    if file.resolve() in seen:
+        raise ValueError(f"{file} is its own base")
+    try:
+        layer = tomllib.loads(read_text(file))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{file} is not valid TOML: {error}") from None
+    members = _members(layer, file).values()
+    base = layer.pop("base", None if members and all("backbone" in member for member in members) else "default")
+    combined = overlay(read_recipe(str(base), (*seen, file.resolve())) if base else {}, layer, file)
+    check_recipe(combined, file)
+    return combined
+
+
+def read_assignments(assignments: list[str]) -> Layer:
+    """`--set key=value`: the value is TOML if it reads as TOML, and text otherwise."""
+    layer: Layer = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise ValueError(f"--set {assignment}: expected key=value")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = text
+        for step in reversed(key.split(".")):
+            value = {step: value}
+        layer = _merge(layer, value)
+    return layer
+
+
+def overlay(base: Layer, layer: Layer, source: object) -> Layer:
+    """A member key at the top of `layer` goes to every member, unless `layer` gives that member its own."""
+    shared = _member_keys(layer)
+    members = {name: _merge(member, shared) for name, member in base.get("members", {}).items()}
+    combined = _merge(base, layer)
+    for name, own in _members(layer, source).items():
+        members[name] = _merge(members.get(name, _member_keys(combined)), own)
+    return combined | {"members": members}
+
+
+def check_recipe(layer: Layer, source: object) -> Recipe:
+    try:
+        recipe = Recipe(**{key: value for key, value in layer.items() if key not in MemberSettings.model_fields})
+        find_metric(recipe.metric)
+        for member in recipe.members.values():
+            check_name(member.backbone)
+    except ValidationError as error:
+        raise ValueError(f"{source}: {_explain(error)}") from None
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from None
+    return recipe
+
+
+def pick_members(layer: Layer, backbones: list[str]) -> tuple[list[str], Layer]:
+    """The members that `--backbone` names, by name, timm name or family. Any other timm name joins the recipe."""
+    members, picked = dict(layer["members"]), []
+    for wanted in backbones:
+        found = [wanted] if wanted in members else []
+        found = found or [name for name, member in members.items() if _is(member.get("backbone", ""), wanted)]
+        if not found:
+            check_name(wanted)
+            found = [re.sub(r"\W", "_", wanted)]
+            members.setdefault(found[0], _member_keys(layer) | {"backbone": wanted})
+        picked += found
+    return list(dict.fromkeys(picked)), layer | {"members": members}
+
+
+def _is(backbone: str, wanted: str) -> bool:
+    return wanted in (backbone, backbone.split(".")[0]) or wanted.lower() == family(backbone)
+
+
+def _explain(error: ValidationError) -> str:
+    problems = error.errors()
+    first = next((problem for problem in problems if problem["type"] == "extra_forbidden"), problems[0])
+    keys = [*Recipe.model_fields, *MemberSettings.model_fields, *Simulator.model_fields]
+    if first["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(str(first["loc"][-1]), keys, 1)
+        hint = f"did you mean {close[0]!r}?" if close and close[0] != first["loc"][-1] else "see docs/recipes.md"
+        return f"unknown recipe key {'.'.join(map(str, first['loc']))!r}; {hint}"
+    place = first["loc"]
+    while len(place) > 1 and place[-1] not in keys and place[:-1] != ("members",):  # pydantic adds the branch it tried
+        place = place[:-1]
+    reasons = [problem["msg"] for problem in problems if problem["loc"][: len(place)] == place]
+    reason = " or ".join(re.sub(r"^(Input |Value error, )", "", text) for text in reasons)
+    return f"{'.'.join(map(str, place))}: {reason}" + (
+        "" if isinstance(first["input"], dict) else f", not {first['input']!r}"
+    )
+
+
+def _members(layer: Layer, source: object) -> dict[str, Layer]:
+    members = layer.get("members", {})
+    if not isinstance(members, dict) or not all(isinstance(member, dict) for member in members.values()):
+        raise ValueError(f"{source}: each member is a table of keys, as in [members.NAME]")
+    return members
+
+
+def _member_keys(layer: Layer) -> Layer:
+    return {key: value for key, value in layer.items() if key in MemberSettings.model_fields}
+
+
+def _merge(base: Layer, layer: Layer) -> Layer:
+    def both_tables(key: str) -> bool:
+        return isinstance(base.get(key), dict) and isinstance(layer[key], dict)
+
+    return base | {key: _merge(base[key], layer[key]) if both_tables(key) else layer[key] for key in layer}

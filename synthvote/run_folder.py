@@ -1,0 +1,108 @@
+"""The run folder: where each piece of a run lies, and how it is read. docs/run-folder.md describes the files."""
+
+import hashlib
+import json
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock
+
+from folds.classes import Classes
+from synthvote.files import write_json
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def record_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def folds_file(self) -> Path:
+        return self.path / "folds.csv"
+
+    @property
+    def ensemble_file(self) -> Path:
+        return self.path / "ensemble.json"
+
+    @property
+    def score_file(self) -> Path:
+        return self.path / "score.json"
+
+    def trunk_file(self, member: str) -> Path:
+        return self.path / "members" / member / "trunk.safetensors"
+
+    def fold_folder(self, member: str, fold: int) -> Path:
+        return self.path / "members" / member / f"fold{fold}"
+
+    def top_file(self, member: str, fold: int) -> Path:
+        return self.fold_folder(member, fold) / "model.safetensors"
+
+    def logits_file(self, member: str, fold: int) -> Path:
+        return self.fold_folder(member, fold) / "oof.npz"
+
+    def cache_file(self, name: str) -> Path:
+        return self.path / "cache" / name
+
+    def lock(self, name: str) -> FileLock:
+        """Held by one process at a time, and let go by the system if that process dies."""
+        return FileLock(self.cache_file(f"{name}.lock"))
+
+    def record(self) -> dict[str, Any]:
+        if not self.record_file.exists():
+            raise FileNotFoundError(f"{self.path} holds no run; train first: synthvote train DATA --run {self.path}")
+        record = read_json(self.record_file)
+        if record.get("format") != FORMAT:
+            raise ValueError(f"{self.record_file} has format {record.get('format')}; this synthvote reads {FORMAT}")
+        return record
+
+    def save_record(self, record: dict[str, Any]) -> None:
+        write_json(self.record_file, {"format": FORMAT} | record)
+
+    def classes(self) -> Classes:
+        return Classes(**self.record()["classes"])
+
+    def folds(self) -> pd.DataFrame:
+        with reading(self.folds_file):
+            content = self.folds_file.read_bytes()
+        if digest(content) != self.record()["folds_digest"]:
+            raise ValueError(f"{self.folds_file} was changed after it was written; restore it, or start another run")
+        table = pd.read_csv(self.folds_file, dtype=object, na_filter=False, encoding_errors="surrogateescape")
+        return table.astype({"group": int, "fold": int})
+
+    def finished_folds(self, member: str, folds: int) -> list[int]:
+        return [fold for fold in range(folds) if self.fold_folder(member, fold).is_dir()]
+
+    def out_of_fold(self, member: str, fold: int) -> dict[str, np.ndarray]:
+        """Per validation view: its `row` of folds.csv, its `condition`, and `logits` averaged over flips."""
+        with reading(file := self.logits_file(member, fold)), np.load(file) as saved:
+            return {name: saved[name] for name in ("row", "condition", "logits")}
+
+
+@contextmanager
+def reading(file: Path, *also: type[Exception]) -> Iterator[None]:
+    """Name the file when it turns out to be missing or damaged."""
+    try:
+        yield
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, *also) as error:
+        state = "damaged" if file.exists() else "missing"
+        raise OSError(f"{file} is {state}; restore it, or start another run") from error
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    with reading(file, TypeError):
+        return dict(json.loads(file.read_bytes()))
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

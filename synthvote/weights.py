@@ -1,0 +1,36 @@
+"""Members' weights in the run folder. A trunk is stored once; a fold holds only what it trained."""
+
+import copy
+from pathlib import Path
+
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import nn
+
+from models.detector import build_detector
+from models.device import Device
+from models.inference import Member
+from models.settings import MemberSettings
+from synthvote.run_folder import RunFolder, reading
+
+
+def save_weights(module: nn.Module, file: Path) -> None:
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
+    file.write_bytes(safetensors.torch.save(tensors))
+
+
+def load_weights(module: nn.Module, file: Path) -> None:
+    with reading(file, SafetensorError, RuntimeError):
+        module.load_state_dict(safetensors.torch.load_file(file))
+
+
+def load_member(run: RunFolder, name: str, device: Device) -> Member:
+    """Needs neither the network nor the training data."""
+    recipe = run.record()["recipe"]
+    settings = MemberSettings(**recipe["members"][name])
+    trunk, blank = build_detector(settings, len(run.classes()), download=False)
+    load_weights(trunk, run.trunk_file(name))
+    tops = [copy.deepcopy(blank) for _ in range(recipe["folds"])]
+    for fold, top in enumerate(tops):
+        load_weights(top, run.top_file(name, fold))
+    return Member(settings, device.place(trunk), [device.place(top) for top in tops])
