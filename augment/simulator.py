@@ -11,11 +11,11 @@ from augment.operations import OPERATIONS
 class Simulator(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    probability: float = Field(0.9, ge=0, le=1)
+    probability: float = Field(default=0.9, ge=0, le=1)
     min_operations: PositiveInt = 1
     max_operations: PositiveInt = 3
     severity: Literal["auto", "usual", "harsh"] = "auto"
-    operations: tuple[str, ...] = Field(tuple(OPERATIONS), min_length=1)
+    operations: tuple[str, ...] = Field(default=tuple(OPERATIONS), min_length=1)
 
     @field_validator("operations")
     @classmethod

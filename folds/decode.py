@@ -3,6 +3,7 @@
 import contextlib
 import os
 import struct
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,9 @@ HEIC_SUFFIXES = {".heic", ".heif"}
 IMAGE_SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp", *HEIC_SUFFIXES}
 MOST_PIXELS = 250_000_000
 
-Image.MAX_IMAGE_PIXELS = MOST_PIXELS
+# Pillow warns at its limit and refuses at twice that.
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS // 2
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 # Generators store their whole workflow in a PNG's text.
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
@@ -26,8 +29,6 @@ def decode(path: Path) -> np.ndarray:
     """The first frame as upright RGB uint8, with any transparency laid on white."""
     try:
         with Image.open(path) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise Image.DecompressionBombError
             image.load()
             with contextlib.suppress(SyntaxError, struct.error):  # garbage EXIF says nothing of orientation
                 ImageOps.exif_transpose(image, in_place=True)

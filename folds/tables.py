@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from folds.messages import some
 
@@ -98,14 +99,14 @@ def _find_header(file: Path, text: str) -> tuple[str, int]:
         for row in islice(filter(_filled, reader), TITLE_ROWS):
             names = len(known.intersection(map(column_key, row)))
             width = max(position for position, cell in enumerate(row) if cell.strip())
-            candidates.append(((names > 0, width if not names else names, -reader.line_num, len(row)), separator))
+            candidates.append(((names > 0, names or width, -reader.line_num, len(row)), separator))
     if not candidates:
         raise ValueError(f"{file} is empty")
     rank, separator = max(candidates, key=lambda candidate: candidate[0])
     return separator, -rank[2]
 
 
-def _reader(text: str, separator: str) -> "csv.Reader":
+def _reader(text: str, separator: str) -> Any:
     return csv.reader(io.StringIO(text), delimiter=separator)
 
 

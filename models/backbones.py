@@ -1,9 +1,11 @@
 """A timm model as a list of stages, so that any depth can be pooled, frozen or dropped.
 
-Any timm name works. To let a new family share its frozen stages between folds, add it to `load_backbone`.
+Any timm name works. To let a new family share its frozen stages between folds, add it to `SPLITTERS`.
 """
 
 import difflib
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import timm
@@ -11,46 +13,57 @@ import torch
 from timm.models import ConvNeXt, EfficientNet, VisionTransformer
 from torch import nn
 
+from models.pooling import pool
+
 FAMILIES = ("efficientnet", "convnext", "vit")
 SMALLEST_SIZE = 32
+# What comes before the first block, and the blocks of each stage.
+Split = tuple[nn.Module, list[list[nn.Module]]]
 
 
 class Stage(nn.Module):
-    """Returns what the next stage takes, and one or more taps of (image, position, channel) for the head."""
+    """Layers in a row. Returns what the next stage takes, and the pooled output of every layer for the head."""
 
-    def __init__(self, *layers: nn.Module, prefix_tokens: int = 0) -> None:
+    def __init__(self, layers: Iterable[nn.Module], correlations: bool, prefix_tokens: int = 0) -> None:
         super().__init__()
-        self.layers, self.prefix_tokens = nn.Sequential(*layers), prefix_tokens
+        self.layers, self.correlations, self.prefix_tokens = nn.ModuleList(layers), correlations, prefix_tokens
 
-    def forward(self, inputs: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        outputs = self.layers(inputs)
-        return outputs, [outputs.flatten(2).mT if outputs.ndim == 4 else outputs[:, self.prefix_tokens :]]
+    def forward(self, activations: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        pooled = []
+        for layer in self.layers:
+            activations = layer(activations)
+            positions = activations.flatten(2).mT if activations.ndim == 4 else activations[:, self.prefix_tokens :]
+            pooled.append(pool(positions, self.correlations and layer is self.layers[-1]))
+        if self.prefix_tokens:
+            pooled.append(activations[:, 0].float())
+        return activations, pooled
 
 
 class Unsplit(nn.Module):
-    """A whole model as one stage, tapped wherever timm taps it."""
+    """A whole model as one stage, pooled wherever timm taps it."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, correlations: bool) -> None:
         super().__init__()
-        self.model, self.depths = model, len(model.feature_info)
+        self.model, self.correlations, self.depths = model, correlations, len(model.feature_info)
 
-    def forward(self, inputs: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        maps = self.model(inputs)[: self.depths]
-        if getattr(self.model, "output_fmt", None) == "NHWC":
-            return maps[-1], [tap.flatten(1, 2) for tap in maps]
-        return maps[-1], [tap.flatten(2).mT for tap in maps]
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        maps = self.model(images)[: self.depths]
+        channels_last = getattr(self.model, "output_fmt", None) == "NHWC"
+        return maps[-1], [
+            pool(tap.flatten(1, 2) if channels_last else tap.flatten(2).mT, self.correlations) for tap in maps
+        ]
 
     def keep(self, depth: int, frozen: int, size: int) -> None:
-        """Drop the taps past `depth`, and freeze all but what only the taps past `frozen` depend on."""
+        """Drop the taps past `depth`, and train only the parameters that the first `frozen` taps do not depend on."""
         self.depths = depth
-        _, taps = self.eval()(torch.zeros(1, 3, size, size))
+        _, pooled = self.eval()(torch.zeros(1, 3, size, size))
         parameters = list(self.parameters())
 
-        def feeds(first_taps: list[torch.Tensor]) -> list[bool]:
-            total = sum((tap.sum() for tap in first_taps), torch.zeros((), requires_grad=True))
+        def feeds(taps: list[torch.Tensor]) -> list[bool]:
+            total = sum((tap.sum() for tap in taps), torch.zeros((), requires_grad=True))
             return [g is not None for g in torch.autograd.grad(total, parameters, retain_graph=True, allow_unused=True)]
 
-        for parameter, early, used in zip(parameters, feeds(taps[:frozen]), feeds(taps), strict=True):
+        for parameter, early, used in zip(parameters, feeds(pooled[:frozen]), feeds(pooled), strict=True):
             parameter.requires_grad_(used and not early)
 
 
@@ -67,7 +80,7 @@ class Tokens(nn.Module):
 
 
 def family(name: str) -> str | None:
-    return next((known for known in FAMILIES if known in name.split(".")[0].replace("convit", "")), None)
+    return next((known for known in FAMILIES if re.search(f"(^|_){known}", name.split(".")[0])), None)
 
 
 def check_name(name: str) -> None:
@@ -95,28 +108,41 @@ def fitting_size(name: str, wanted: int) -> int:
     return max(1, round(wanted / patch)) * patch
 
 
-def load_backbone(name: str, size: int, pretrained: bool) -> tuple[list[nn.Module], Any]:
+def load_backbone(name: str, size: int, pretrained: bool, correlations: bool) -> tuple[list[nn.Module], Any]:
     """The stages, and timm's settings for these weights."""
     options: dict[str, Any] = {"img_size": size} if _fixed_size(name) else {}
-    kind = type(_outline(name))
-    if kind not in (ConvNeXt, EfficientNet, VisionTransformer):
-        options["features_only"] = True
+    split = SPLITTERS.get(type(_outline(name)))
+    if split is None:
         # Of a transformer's blocks, timm taps only the last three unless told otherwise.
-        options["out_indices"] = tuple(range(len(_outline(name, **options).feature_info)))
+        taps = tuple(range(len(_outline(name, features_only=True).feature_info.info)))
+        model = _create(name, pretrained, options | {"features_only": True, "out_indices": taps})
+        return [Unsplit(model, correlations)], model.pretrained_cfg
     model = _create(name, pretrained, options)
-    stages: list[nn.Module]
-    if kind is ConvNeXt:
-        stages = [Stage(model.stem), *map(Stage, model.stages)]
-    elif kind is EfficientNet:
-        stages = [Stage(model.conv_stem, model.bn1), *map(Stage, model.blocks), Stage(model.conv_head, model.bn2)]
-    elif kind is VisionTransformer:
-        if size % (patch := model.patch_embed.patch_size[0]):
-            raise ValueError(f"size {size} does not suit {name}: it must be a multiple of {patch}")
-        blocks = list(model.blocks)
-        stages = [Stage(layer, prefix_tokens=model.num_prefix_tokens) for layer in [Tokens(model), *blocks]]
-    else:
-        stages = [Unsplit(model)]
-    return stages, model.pretrained_cfg
+    entry, (first, *rest) = split(model)
+    prefix_tokens = getattr(model, "num_prefix_tokens", 0)
+    return [Stage(layers, correlations, prefix_tokens) for layers in [[entry, *first], *rest]], model.pretrained_cfg
+
+
+def _split_convnext(model: Any) -> Split:
+    return model.stem, [[nn.Sequential(stage.downsample, stage.blocks[0]), *stage.blocks[1:]] for stage in model.stages]
+
+
+def _split_efficientnet(model: Any) -> Split:
+    return nn.Sequential(model.conv_stem, model.bn1), [
+        *map(list, model.blocks),
+        [nn.Sequential(model.conv_head, model.bn2)],
+    ]
+
+
+def _split_vit(model: Any) -> Split:
+    size, patch = model.patch_embed.img_size[0], model.patch_embed.patch_size[0]
+    if size % patch:
+        raise RuntimeError(f"it must be a multiple of {patch}")
+    blocks = [[block] for block in model.blocks]
+    return Tokens(model), blocks
+
+
+SPLITTERS = {ConvNeXt: _split_convnext, EfficientNet: _split_efficientnet, VisionTransformer: _split_vit}
 
 
 def _outline(name: str, **options: Any) -> Any:

@@ -9,8 +9,8 @@ from augment.simulator import Simulator
 from models.backbones import fitting_size
 
 Auto = Literal["auto"]
-FROZEN = {"epochs": 4, "batch_size": 128, "head_lr": 3e-4, "head_decay": 10.0}
-FINE_TUNED = {"epochs": 8, "batch_size": 32, "head_lr": 1e-3, "head_decay": 0.05}
+FROZEN = {"epochs": 4, "batch_size": 128, "head_lr": 4e-4, "head_decay": 10.0}
+FINE_TUNED = {"epochs": 8, "batch_size": 32, "head_lr": 1e-4, "head_decay": 0.05}
 # The least that `epochs = "auto"` trains for, since a few passes over a small set are too few updates.
 FEWEST_STEPS = 150
 
@@ -34,8 +34,8 @@ class MemberSettings(BaseModel):
     simulator: Simulator = Simulator()
     train_views: PositiveInt = 4
     mixup: NonNegativeFloat = 0.2
-    label_smoothing: float = Field(0.1, ge=0, lt=1)
-    dropout: float = Field(0.0, ge=0, lt=1)
+    label_smoothing: float = Field(default=0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
 
     epochs: PositiveInt | Auto = "auto"
     batch_size: PositiveInt | Auto = "auto"

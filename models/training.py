@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -88,7 +89,7 @@ def balanced_draw(labels: np.ndarray, count: int, rng: np.random.Generator) -> n
 
 def _optimizer(top: Top, settings: MemberSettings) -> torch.optim.AdamW:
     backbone = [parameter for parameter in top.stages.parameters() if parameter.requires_grad]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": list(top.head.parameters()), "lr": settings.head_lr, "weight_decay": settings.head_decay},
         {"params": [weight for weight in backbone if weight.ndim > 1], "weight_decay": settings.weight_decay},
         {"params": [bias for bias in backbone if bias.ndim <= 1], "weight_decay": 0.0},

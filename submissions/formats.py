@@ -123,7 +123,8 @@ def _spellings(classes: Classes, placeholders: list[str], sample: Path) -> list[
     shown = {label_key(cell): cell for cell in placeholders if cell}
     for spellings in (classes.labels, classes.names):
         if shown.keys() <= set(map(label_key, spellings)):
-            return [label if label.isdecimal() else shown.get(label_key(label), label) for label in spellings]
+            cased = ([case(label) for label in spellings] for case in (str, str.lower, str.upper, str.title))
+            return next((labels for labels in cased if set(shown.values()) <= set(labels)), spellings)
     numeric = all(key.lstrip("-").replace(",", ".").replace(".", "", 1).isdecimal() for key in shown)
     if numeric and all(label.isdecimal() for label in classes.labels):
         return classes.labels
@@ -134,7 +135,7 @@ def _spellings(classes: Classes, placeholders: list[str], sample: Path) -> list[
         return [by_class[index] for index in range(len(classes))]
     if numeric or None not in by_class:
         raise ValueError(
-            f"{sample} spells labels like {some(map(repr, shown.values()))} but the classes are {some(classes.labels)}; "
-            "train on the competition's own labels, or pass --values probabilities"
+            f"{sample} spells labels like {some(map(repr, shown.values()))} but the classes are "
+            f"{some(classes.labels)}; train on the competition's own labels, or pass --values probabilities"
         )
     return classes.labels  # the placeholder is no label at all, such as "unknown"

@@ -19,6 +19,7 @@ from submissions.sheets import Sheet, read_sheet
 
 @dataclass(frozen=True)
 class Solution:
+    source: Path
     names: list[list[str]]  # columns by which a submission may name a row
     labels: list[str]
     conditions: list[str]
@@ -27,13 +28,15 @@ class Solution:
 
 def grade(submission: Path, solution_path: Path, metric_name: str, ai_class: str | None = None) -> dict[str, Any]:
     sheet, solution = read_sheet(submission), _read_solution(solution_path)
+    if solution.source.samefile(submission) and solution_path.is_dir():
+        raise ValueError(f"{submission} lies in {solution_path} and would be read as its labels; move it out")
     order = match(sheet.ids, submission, *solution.names, among=solution_path)
     if missing := sorted(set(range(len(solution.labels))) - set(order)):
         names = some(repr(solution.names[0][row]) for row in missing)
         raise ValueError(f"{submission} lacks {len(missing):,} of the rows in {solution_path}: {names}")
     classes = find_classes(solution.labels, solution.class_names, solution_path, ai_class)
     truth = classes.encode(solution.labels, solution_path)[order]
-    probabilities = _probabilities(sheet, classes)
+    probabilities = _probabilities(sheet, classes, any_scale=find_metric(metric_name).name.endswith("auc"))
     if probabilities.shape[1] < len(classes):  # P(AI), against a solution that names generators
         truth = (~np.isin(truth, classes.real)).astype(int)
     metric = find_metric(metric_name, min(len(classes), probabilities.shape[1]))
@@ -54,16 +57,16 @@ def _read_solution(path: Path) -> Solution:
     if path.is_dir():
         listing = list_labelled(path, "test")
         ids, paths, labels = (listing.rows[column].tolist() for column in ("id", "path", "label"))
-        return Solution([ids, paths], labels, [""] * len(ids), listing.class_names)
+        return Solution(listing.source, [ids, paths], labels, [""] * len(ids), listing.class_names)
     sheet = read_sheet(path)
     table = sheet.table
     names = [sheet.ids, table.cells(table.find(tables.PATH_COLUMNS))]
     conditions = table.cells(table.find(("condition",)))
-    return Solution(names, table.filled(sheet.answer_column()), conditions, class_names(path))
+    return Solution(path, names, table.filled(sheet.answer_column()), conditions, class_names(path))
 
 
-def _probabilities(sheet: Sheet, classes: Classes) -> np.ndarray:
-    """A column per class. Classes that the solution happens to lack come after its own."""
+def _probabilities(sheet: Sheet, classes: Classes, any_scale: bool) -> np.ndarray:
+    """A column per class, then any that the solution lacks. An AUC only ranks, so its scores may be on `any_scale`."""
     table = sheet.table
     indices = [classes.index(name) for name in sheet.other_names]
     if columns := sheet.class_columns(indices, len(classes)):
@@ -80,13 +83,12 @@ def _probabilities(sheet: Sheet, classes: Classes) -> np.ndarray:
     if unknown and (classes.detection or not all(map(_could_be_a_label, unknown))):
         if not classes.real:
             classes.encode(unknown, table.file)
-        ai = _numbers(table, column)
+        ai = _numbers(table, column, any_scale)
         return np.stack([1 - ai, ai], 1)
     if len(unknown) == len(labels):
         classes.encode(unknown, table.file)
-    return np.eye(len(classes) + len(unknown))[
-        [labels[cell] if labels[cell] is not None else len(classes) + unknown.index(cell) for cell in cells]
-    ]
+    widened = Classes(classes.labels + unknown, classes.names + unknown)
+    return np.eye(len(widened))[widened.encode(cells, table.file)]
 
 
 def _could_be_a_label(cell: str) -> bool:
@@ -97,13 +99,13 @@ def _could_be_a_label(cell: str) -> bool:
     return label_key(cell).isdecimal()
 
 
-def _numbers(table: tables.Table, column: int) -> np.ndarray:
+def _numbers(table: tables.Table, column: int, any_scale: bool = False) -> np.ndarray:
     numbers = []
     for cell, line in zip(table.filled(column), table.lines, strict=True):
         try:
             numbers.append(float(cell.replace(",", ".")))
         except ValueError:
             numbers.append(np.nan)
-        if not 0 <= numbers[-1] <= 1:
+        if not (np.isfinite(numbers[-1]) if any_scale else 0 <= numbers[-1] <= 1):
             raise ValueError(f"{table.file}, line {line}: {cell!r} is neither a class nor a probability from 0 to 1")
     return np.array(numbers)

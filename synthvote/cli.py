@@ -1,6 +1,9 @@
 """The command line. Commands import their stage when called, so that `--help` does not wait for torch."""
 
+import ctypes
+import json
 import os
+import platform
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -153,8 +156,6 @@ def score(
     ai_class: AiClass = None,
 ) -> None:
     """Score any submission as the organisers would; prints JSON."""
-    import json
-
     from submissions.grading import grade
 
     typer.echo(json.dumps(grade(submission, solution, metric or "auto", ai_class), indent=2))
@@ -172,6 +173,9 @@ def main(command: str | None = None) -> None:
     """The whole program or, for the scripts in the repository's root, one command of it."""
     # The hub's client would log each retry of a download that we report in one line.
     os.environ.setdefault("HF_HUB_VERBOSITY", "critical")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("TQDM_MININTERVAL", "10")  # a log keeps every redraw of a progress bar
+    _reuse_freed_memory()
     program = typer.main.get_command(app)
     try:
         (program.commands[command] if command else program)()  # type: ignore[attr-defined]
@@ -180,6 +184,14 @@ def main(command: str | None = None) -> None:
         message = f"{error.filename}: {error.strerror}" if by_system else str(error)  # type: ignore[union-attr]
         typer.echo(f"error: {' '.join(message.splitlines())}", err=True)
         sys.exit(1)
+
+
+def _reuse_freed_memory() -> None:
+    """glibc returns each large tensor to the system, and faulting it in again costs a CPU run up to a third."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for setting in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(setting, 2**30)
 
 
 def _folder(path: Path) -> "RunFolder":

@@ -1,7 +1,5 @@
 """What the stages print."""
 
-import sys
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,14 +13,10 @@ if TYPE_CHECKING:
 
 
 def say(text: str) -> None:
-    print(
-        text.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(sys.stdout.encoding or "utf-8"),
-        flush=True,
-    )
+    print(text, flush=True)
 
 
-def duration(started: float) -> str:
-    seconds = time.perf_counter() - started
+def duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
 
 

@@ -56,4 +56,4 @@ def infer(run: RunFolder, submission: Submission, device: str, accept_same: bool
         return
     submission.check_output()
     write_text(output, text)
-    say(f"Wrote {output}: {len(files):,} rows, scored in {duration(started)}")
+    say(f"Wrote {output}: {len(files):,} rows, scored in {duration(time.perf_counter() - started)}")

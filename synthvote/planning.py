@@ -1,5 +1,6 @@
 """What a training command asks for, settled against the data and against what the run folder already holds."""
 
+import json
 import math
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
@@ -45,16 +46,15 @@ class Plan:
     recipe: Recipe
     record: dict[str, Any]
     missing: dict[str, list[int]]  # the folds to train, by member
+    found: dict[str, Any]  # the record that the folder held when this plan was made
 
 
 def make_plan(run: RunFolder, request: Request) -> Plan:
     """Reads everything and writes nothing, so a refusal leaves the folder as it was."""
-    old = run.record() if run.record_file.exists() else {}
+    old = found = _existing(run)
     if not old and (run.folds_file.exists() or (run.path / "members").exists()):
         raise FileExistsError(f"{run.path} has folds.csv or members/ but no run.json; use another --run")
-    trained = [
-        name for name in old.get("recipe", {}).get("members", {}) if run.finished_folds(name, old["recipe"]["folds"])
-    ]
+    trained = [name for name in old["recipe"]["members"] if run.finished_folds(name)] if old else []
     old = old if trained else {}  # nothing can be lost yet, so the run may start over
     asked, picked = _asked(request, old)
     recipe = check_recipe(asked, "--set")
@@ -64,8 +64,12 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     options = old.get("data", {})
     group, ai_class = request.group or options.get("group"), request.ai_class or options.get("ai_class")
     dataset = read_training_set(request.data, group, ai_class)
+    if run.path.resolve().is_relative_to(dataset.source.resolve()):
+        raise ValueError(
+            f"{run.path} lies inside {dataset.source}, where it would be read as a class; use another --run"
+        )
     recipe = _resolve(recipe, dataset, old, set(trained) - set(picked))
-    record = {
+    record: dict[str, Any] = {
         "recipe": recipe.model_dump(mode="json"),
         "asked": asked,
         "classes": asdict(dataset.classes),
@@ -82,14 +86,35 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     table = run.folds() if old else dataset.split(recipe.folds, recipe.seed)
     record["folds_digest"] = old["folds_digest"] if old else digest(encode(_as_csv(table)))
     wanted = set(range(recipe.folds) if request.fold is None else [request.fold])
-    missing = {name: sorted(wanted - set(run.finished_folds(name, recipe.folds))) for name in picked}
-    return Plan(dataset, table, recipe, record, missing)
+    missing = {name: sorted(wanted - set(run.finished_folds(name))) for name in picked}
+    return Plan(dataset, table, recipe, record, missing, found)
 
 
-def save_plan(run: RunFolder, plan: Plan) -> None:
-    run.save_record(plan.record)
-    if not run.folds_file.exists() or digest(run.folds_file.read_bytes()) != plan.record["folds_digest"]:
-        write_text(run.folds_file, _as_csv(plan.table))
+def save_plan(run: RunFolder, plan: Plan) -> bool:
+    """Saves nothing if another process has changed the run meanwhile; then the plan must be made again."""
+    with run.lock("plan"):
+        if _existing(run) != plan.found:
+            return False
+        run.save_record(plan.record)
+        if not run.folds_file.exists() or digest(run.folds_file.read_bytes()) != plan.record["folds_digest"]:
+            write_text(run.folds_file, _as_csv(plan.table))
+    return True
+
+
+def member_stamp(record: dict[str, Any], name: str) -> str:
+    """A digest of all that a member's training depends on."""
+    recipe = record["recipe"]
+    inputs = [
+        record["classes"],
+        record["folds_digest"],
+        [recipe[key] for key in FIXED_KEYS],
+        recipe["members"].get(name),
+    ]
+    return digest(json.dumps(inputs).encode())
+
+
+def _existing(run: RunFolder) -> dict[str, Any]:
+    return run.record() if run.record_file.exists() else {}
 
 
 def _asked(request: Request, old: dict[str, Any]) -> tuple[Layer, list[str]]:
@@ -116,8 +141,8 @@ def _resolve(recipe: Recipe, dataset: Dataset, old: dict[str, Any], untouched: s
         name: old["recipe"]["members"][name] if name in untouched else member.resolved(images, dataset.side, detection)
         for name, member in recipe.members.items()
     }
-    return Recipe(
-        **dict(recipe)
+    return Recipe.model_validate(
+        dict(recipe)
         | {
             "validation": suite,
             "validation_views": min(views, len(SUITES[suite])),

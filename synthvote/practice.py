@@ -17,7 +17,7 @@ IMAGES_PER_CLASS = {"train": 180, "test": 60}
 def _scene(rng: Generator) -> np.ndarray:
     """Shapes on a cloudy ground, with detail at every scale as in a photo."""
     layers = [rng.normal(0, 40 / cells**0.4, (cells, cells, 3)) for cells in (2, 4, 8, 16)]
-    scene = 128 + sum(cv2.resize(layer, (SIZE, SIZE), interpolation=cv2.INTER_CUBIC) for layer in layers)
+    scene = 128 + np.sum([cv2.resize(layer, (SIZE, SIZE), interpolation=cv2.INTER_CUBIC) for layer in layers], 0)
     for _ in range(rng.integers(2, 6)):
         centre, axes = rng.integers(SIZE, size=2).tolist(), rng.integers(3, SIZE // 3, size=2).tolist()
         cv2.ellipse(scene, centre, axes, rng.uniform(0, 180), 0, 360, rng.uniform(30, 225, 3).tolist(), -1)

@@ -80,8 +80,9 @@ class RunFolder:
         table = pd.read_csv(self.folds_file, dtype=object, na_filter=False, encoding_errors="surrogateescape")
         return table.astype({"group": int, "fold": int})
 
-    def finished_folds(self, member: str, folds: int) -> list[int]:
-        return [fold for fold in range(folds) if self.fold_folder(member, fold).is_dir()]
+    def finished_folds(self, member: str) -> list[int]:
+        folders = (self.path / "members" / member).glob("fold*")
+        return sorted(int(number) for folder in folders if (number := folder.name.removeprefix("fold")).isdecimal())
 
     def out_of_fold(self, member: str, fold: int) -> dict[str, np.ndarray]:
         """Per validation view: its `row` of folds.csv, its `condition`, and `logits` averaged over flips."""
@@ -92,9 +93,10 @@ class RunFolder:
 @contextmanager
 def reading(file: Path, *also: type[Exception]) -> Iterator[None]:
     """Name the file when it turns out to be missing or damaged."""
+    signs = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, *also)
     try:
         yield
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, *also) as error:
+    except signs as error:
         state = "damaged" if file.exists() else "missing"
         raise OSError(f"{file} is {state}; restore it, or start another run") from error
 

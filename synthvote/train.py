@@ -14,8 +14,8 @@ from models.pixels import Images
 from models.trainer import Trainer, TrainingSet
 from synthvote.console import describe_data, describe_member, duration, say
 from synthvote.files import staged
-from synthvote.planning import Plan, Request, make_plan, save_plan
-from synthvote.run_folder import RunFolder, digest, reading
+from synthvote.planning import Plan, Request, make_plan, member_stamp, save_plan
+from synthvote.run_folder import RunFolder, reading
 from synthvote.weights import load_weights, save_weights
 
 
@@ -32,8 +32,9 @@ def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lamb
     trainers = {
         name: Trainer(name, plan.recipe.members[name], data, device) for name, folds in plan.missing.items() if folds
     }
-    with run.lock("plan"):
-        save_plan(run, plan)
+    if not save_plan(run, plan):
+        say(f"Another command has just changed {run.path}; planning again")
+        return train(run, request, check)
     for name, folds in plan.missing.items():
         describe_member(name, plan.recipe.members[name], len(folds))
     for name in sorted(trainers, key=lambda name: not plan.recipe.members[name].frozen):
@@ -48,34 +49,36 @@ def _training_set(plan: Plan) -> TrainingSet:
 
 
 def _train_member(run: RunFolder, trainer: Trainer, plan: Plan) -> None:
-    name, folds = trainer.name, plan.recipe.folds
-    # Named after all that the features depend on, so that those of an abandoned plan are never read.
-    inputs = [plan.record["data"], plan.record["recipe"]["members"][name], plan.record["folds_digest"]]
-    inputs += [plan.recipe.seed, plan.recipe.validation, plan.recipe.validation_views, str(trainer.device.dtype)]
-    cache = run.cache_file(f"{name}.{digest(json.dumps(inputs).encode())}.npy")
-    with run.lock(name):
-        if run.finished_folds(name, folds):
+    name, folds = trainer.name, plan.missing[trainer.name]
+    stamp = member_stamp(plan.record, name)
+    with run.lock(f"member.{name}"):
+        if run.finished_folds(name):
             load_weights(trainer.trunk, run.trunk_file(name))
         else:
             with staged(run.trunk_file(name)) as draft:
                 save_weights(trainer.trunk, draft)
-        features = None
-        if trainer.settings.frozen and len(run.finished_folds(name, folds)) < folds:
-            if not cache.exists():
-                started = time.perf_counter()
-                with staged(cache) as draft:
-                    trainer.extract_features(_reserve(draft, trainer.feature_shape))
-                say(f"{name}: features of {trainer.feature_shape[0]:,} views in {duration(started)}")
-            with reading(cache):
-                features = np.load(cache, mmap_mode="r")
-    for fold in plan.missing[name]:
-        with run.lock(f"{name}.fold{fold}"):
-            if fold not in run.finished_folds(name, folds):
-                _train_fold(run, trainer, fold, features)
-    del features
-    if len(run.finished_folds(name, folds)) == folds:
-        for stale in cache.parent.glob(f"{name}.*.npy"):
-            stale.unlink(missing_ok=True)
+        needed = trainer.settings.frozen and not set(folds) <= set(run.finished_folds(name))
+        features = _features(run.cache_file(f"{name}.{stamp}.npy"), trainer) if needed else None
+    for position, fold in enumerate(folds, 1):
+        with run.lock(f"fold{fold}.{name}"):
+            if fold not in run.finished_folds(name):
+                _train_fold(run, trainer, fold, features, stamp, folds_left=len(folds) - position)
+    del features  # Windows cannot delete a mapped file
+    if len(run.finished_folds(name)) == plan.recipe.folds:
+        for cache in run.cache_file(name).parent.glob(f"{name}.*.npy"):
+            cache.unlink(missing_ok=True)
+
+
+def _features(cache: Path, trainer: Trainer) -> np.ndarray:
+    if not cache.exists():
+        started = time.perf_counter()
+        with staged(cache) as draft:
+            trainer.extract_features(_reserve(draft, trainer.feature_shape))
+        say(
+            f"{trainer.name}: features of {trainer.feature_shape[0]:,} views in {duration(time.perf_counter() - started)}"
+        )
+    with reading(cache):
+        return np.load(cache, mmap_mode="r")
 
 
 def _reserve(file: Path, shape: tuple[int, int]) -> np.ndarray:
@@ -86,18 +89,22 @@ def _reserve(file: Path, shape: tuple[int, int]) -> np.ndarray:
     return np.lib.format.open_memmap(file, "w+", np.float16, shape)
 
 
-def _train_fold(run: RunFolder, trainer: Trainer, fold: int, features: np.ndarray | None) -> None:
+def _train_fold(
+    run: RunFolder, trainer: Trainer, fold: int, features: np.ndarray | None, stamp: str, folds_left: int
+) -> None:
     started, data, name = time.perf_counter(), trainer.data, trainer.name
     result = trainer.train(fold, features)
+    seconds = time.perf_counter() - started
     rows, conditions = data.view_images[result.views], data.view_conditions[result.views]
-    history = {"device": str(trainer.device), "seconds": time.perf_counter() - started, "epochs": result.history}
-    with staged(run.fold_folder(name, fold)) as draft:
+    history = {"device": str(trainer.device), "seconds": seconds, "epochs": result.history}
+    with run.lock("plan"), staged(run.fold_folder(name, fold)) as draft:
+        if member_stamp(run.record(), name) != stamp:
+            raise ValueError(f"another command changed {run.path} while {name} trained; give each its own --run")
         draft.mkdir()
         save_weights(result.top, draft / run.top_file(name, fold).name)
         np.savez(draft / run.logits_file(name, fold).name, row=rows, condition=conditions, logits=result.logits)
         (draft / "history.json").write_text(json.dumps(history, indent=2))
     right, clean = result.logits.argmax(1) == data.labels[rows], conditions == CLEAN
-    say(
-        f"{name} fold {fold}: accuracy {right[clean].mean():.3f} clean, {right[~clean].mean():.3f} degraded, "
-        f"in {duration(started)}"
-    )
+    accuracy = f"accuracy {right[clean].mean():.3f} clean, {right[~clean].mean():.3f} degraded"
+    left = f"; about {duration(folds_left * seconds)} left for {name}" if folds_left * seconds > 30 else ""
+    say(f"{name} fold {fold}: {accuracy}, in {duration(seconds)}{left}")

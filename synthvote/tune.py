@@ -38,7 +38,7 @@ def tune(run: RunFolder, metric: str | None = None, views: str | None = None) ->
 
 def complete_members(run: RunFolder) -> list[str]:
     recipe = run.record()["recipe"]
-    done = {name: len(run.finished_folds(name, recipe["folds"])) for name in recipe["members"]}
+    done = {name: len(run.finished_folds(name)) for name in recipe["members"]}
     if complete := [name for name, count in done.items() if count == recipe["folds"]]:
         return complete
     progress = ", ".join(f"{name} {count}" for name, count in done.items())

@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ensemble.calibration import fit_temperature
+from ensemble.tuning import OutOfFold, tune
+from ensemble.vote import Vote
+from submissions.metrics import METRICS, find_metric
+
+
+def rows_with(skills, images=400, classes=2, seed=0, shares=None):
+    """Members whose logits are noise, plus their skill on the true class. Each image has two views."""
+    rng = np.random.default_rng(seed)
+    truth = np.repeat(rng.choice(classes, images, p=shares), 2)
+    logits = np.stack([rng.normal(size=(len(truth), classes)) + skill * np.eye(classes)[truth] for skill in skills])
+    image = np.arange(len(truth)) // 2
+    return OutOfFold(logits, truth, np.arange(len(truth)) % 2, image, image % 4)
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_the_strong_member_gets_most_weight_under_every_metric(name):
+    rows, metric = rows_with([2.5, 0.8, 0.8]), find_metric(name)
+    # The weak members make the same mistakes, so an equal vote counts those twice.
+    rows.logits[2] = rows.logits[1]
+    result = tune(rows, metric, trials=15)
+    assert np.argmax(result.vote.weights) == 0
+    assert sum(result.vote.weights) == pytest.approx(1)
+    assert metric.gain(result.tuned) > metric.gain(result.equal)
+
+
+def test_weights_stay_equal_when_tuning_gains_nothing():
+    rows = rows_with([1.5])
+    result = tune(replace(rows, logits=rows.logits.repeat(3, 0)), find_metric("accuracy"), trials=10)
+    assert result.vote.weights == pytest.approx([1 / 3] * 3)
+
+
+def test_a_folds_own_labels_have_no_say_in_its_predictions():
+    rows, metric = rows_with([1.5, 0.5, 0.1], images=120), find_metric("f1")
+    held = rows.fold == 0
+    flipped = replace(rows, truth=np.where(held, 1 - rows.truth, rows.truth))
+    first, second = (tune(each, metric, trials=10).tuned for each in (rows, flipped))
+    assert np.array_equal(first.probabilities[held], second.probabilities[held])
+    assert np.array_equal(first.decision[held], second.decision[held])
+    assert not np.array_equal(first.probabilities[~held], second.probabilities[~held])
+
+
+def test_tuning_follows_its_seed():
+    rows = rows_with([2, 1, 0.2], classes=4, images=150)
+    assert tune(rows, METRICS["log_loss"], trials=15).vote == tune(rows, METRICS["log_loss"], trials=15).vote
+
+
+def test_each_label_metric_gets_the_decisions_that_suit_it():
+    rows = rows_with([1.3], images=4000, shares=[0.9, 0.1])
+    decided = {name: tune(rows, METRICS[name]).tuned for name in ("accuracy", "balanced_accuracy", "f1")}
+    for name in decided:
+        assert max(decided, key=lambda tuned_for: METRICS[name](decided[tuned_for])) == name
+
+
+def test_a_temperature_undoes_overconfidence():
+    rows = rows_with([1.0], images=5000)
+    assert fit_temperature(4 * rows.logits[0], rows.truth, np.array([0.5, 0.5])) == pytest.approx(4, rel=0.1)
+
+
+def test_the_vote_is_a_weighted_mean_of_probabilities_or_of_logits():
+    logits = np.log([[[0.9, 0.1]], [[0.25, 0.75]]])
+    vote = Vote([0.2, 0.8], [1, 1], [0.5, 0.5], [0.5, 0.5])
+    assert vote(logits)[0][0] == pytest.approx([0.38, 0.62])
+    odds = (1 / 9) ** 0.2 * 3**0.8
+    assert replace(vote, on="logits")(logits)[0][0, 1] == pytest.approx(odds / (1 + odds))
+
+
+@pytest.mark.parametrize("on", ["probabilities", "logits"])
+def test_confident_scores_do_not_tie(on):
+    margins = np.linspace(-500, 500, 2001)
+    logits = np.stack([np.zeros_like(margins), margins], 1)[None]
+    pred = Vote([1], [0.2], [0.5, 0.5], [0.5, 0.5], on)(logits)[0][:, 1]
+    assert (np.diff(pred) > 0).all() and pred[0] > 0 and pred[-1] < 1

@@ -1,0 +1,103 @@
+import pytest
+
+from folds.classes import find_classes
+from folds.dataset import read_training_set
+from folds.layouts import list_images, list_labelled
+
+
+@pytest.fixture
+def tree(tmp_path, draw):
+    def make(*paths):
+        for seed, path in enumerate(paths):
+            draw(tmp_path / path, seed)
+        return tmp_path
+
+    return make
+
+
+def test_a_split_tree_gives_only_the_split_asked_for(detection):
+    train, test = (list_labelled(detection, split).rows for split in ("train", "test"))
+    assert (len(train), len(test)) == (60, 16)
+    assert {file.parent.parent.name for file in train["file"]} == {"train"}
+
+
+@pytest.mark.parametrize("entry", ["", "Data", "Data/training.csv"])
+def test_dlmmdd_is_found_from_any_level(attribution, entry):
+    dataset = read_training_set(attribution / entry)
+    assert len(dataset.rows) == 60
+    assert (dataset.classes.labels, dataset.classes.names[2]) == (["0", "1", "2"], "Blue")
+
+
+def test_generator_folders_below_classes_in_a_wrapper(tree):
+    root = tree("set/ai/sdxl/1.png", "set/ai/flux/deep/1.PNG", "set/real/1.png", "set/real/._1.png", "__MACOSX/1.png")
+    (root / "set/real/loop").symlink_to(root / "set")
+    rows = list_labelled(root, "train").rows
+    assert rows[["label", "generator"]].to_numpy().tolist() == [["ai", "flux"], ["ai", "sdxl"], ["real", ""]]
+
+
+def test_a_folders_label_table_wins_and_its_group_column_counts(tree):
+    root = tree("x/1.png", "x/2.png", "y/3.png", "y/4.png")
+    (root / "labels.csv").write_text(
+        "path,label,generator,group\nx\\1.png,AI,sd,a\n./x/2.png,real,coco,a\ny/3.png,ai,sd,\ny/4.png,Real,coco,\n"
+    )
+    dataset = read_training_set(root)
+    assert len(dataset.classes) == 2
+    assert sorted(dataset.rows.groupby("group").size()) == [1, 1, 2]
+
+
+def test_rows_that_a_table_marks_as_test_are_not_trained_on(tree):
+    root = tree("1.png", "2.png", "3.png")
+    (root / "labels.csv").write_text("path,label,split\n1.png,ai,train\n2.png,real,train\n3.png,ai,Test\n")
+    assert list_labelled(root, "train").rows["id"].tolist() == ["1.png", "2.png"]
+    assert list_labelled(root, "test").rows["id"].tolist() == ["3.png"]
+
+
+def test_a_test_table_may_hold_only_paths_under_id(tree):
+    root = tree("test/1.png")
+    (root / "test.csv").write_text("id\ntest/1.png\n")
+    assert list_images(root / "test.csv").rows["file"].tolist() == [root / "test/1.png"]
+
+
+@pytest.mark.parametrize(
+    ("paths", "cause"),
+    [
+        (["ai/1.png", "real/1.png", "stray.png"], "stray.png must be in a class folder"),
+        (["sd/0_real/1.png", "sd/1_fake/1.png", "gan/0_real/1.png"], "classes must be the top folders"),
+        (["ai/train/1.png", "ai/test/1.png", "real/train/1.png"], "splits and classes"),
+        (["test/ai/1.png", "test/real/1.png"], "no train split"),
+        (["real/coco/1.png", "real/bsds/1.png"], "only one class"),
+    ],
+)
+def test_a_tree_that_would_be_misread_is_refused(tree, paths, cause):
+    with pytest.raises(ValueError, match=cause):
+        read_training_set(tree(*paths))
+
+
+@pytest.mark.parametrize(
+    ("real", "ai"),
+    [
+        ("REAL", "FAKE"),
+        ("nature", "ai"),
+        ("0_real", "1_fake"),
+        ("0", "1"),
+        ("False", "True"),
+        ("RealArt", "AiArtData"),
+        ("not_ai", "ai"),
+        ("real", "midjourney"),
+        ("unsplash", "AI-generated"),
+        ("human_generated", "ai_generated"),
+    ],
+)
+def test_ai_is_the_positive_class(real, ai):
+    assert find_classes([ai, real], {}, "data", None).labels == [real, ai]
+
+
+@pytest.mark.parametrize("labels", [["unsplash", "midjourney"], ["1", "2"]])
+def test_unclear_names_need_the_flag(labels):
+    with pytest.raises(ValueError, match="--ai-class"):
+        find_classes(labels, {}, "data", None)
+    assert find_classes(labels, {}, "data", labels[0]).labels == labels[::-1]
+
+
+def test_numeric_classes_keep_their_order():
+    assert find_classes(["10", "2", "1.0", "1"], {}, "data", None).labels == ["1", "2", "10"]

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+
+from augment.conditions import rotate_conditions
+from augment.simulator import Simulator
+from models.device import choose_device
+from models.inference import Member, member_logits
+from models.pixels import Images, in_batches, prepare
+from models.settings import MemberSettings
+from models.trainer import Trainer, TrainingSet
+from models.training import balanced_draw, rate
+
+
+def test_the_schedule_warms_up_falls_and_restarts():
+    plain, restarting = ([rate(step, 300, restarts) for step in range(300)] for restarts in (0, 2))
+    assert plain[0] < 0.1 and max(plain) > 0.98 and plain[-1] < 0.001
+    assert plain[15:] == sorted(plain[15:], reverse=True)
+    assert restarting[99] < 0.001 and restarting[100] == restarting[200] == 1
+
+
+def test_unbalanced_classes_are_drawn_evenly():
+    labels = np.repeat([0, 1, 2], [500, 30, 4])
+    drawn = balanced_draw(labels, 300, np.random.default_rng(0))
+    assert np.bincount(labels[drawn]).tolist() == [100, 100, 100]
+    assert len(set(drawn)) == 100 + 30 + 4
+
+
+def test_views_differ_by_epoch_and_image_but_not_by_worker(tmp_path, draw, monkeypatch):
+    images = Images([draw(tmp_path / "a.png", 0)] * 4, seed=0)
+    jobs = [(row, epoch) for row in range(4) for epoch in range(3)]
+
+    def views(workers, ahead):
+        monkeypatch.setattr("models.pixels.usable_cores", lambda: workers)
+        simulator = Simulator(probability=1, operations=("noise",))
+        made = prepare(lambda job: images.simulated(job[0], simulator, True, job[1]), in_batches(jobs, 5), ahead)
+        return [view.tobytes() for batch in made for view in batch]
+
+    assert views(1, ahead=False) == views(4, ahead=True)
+    assert len(set(views(2, ahead=False))) == 12
+
+
+def train_fold_zero(files, labels, trainable):
+    data = TrainingSet(Images(files, 0), labels, np.arange(18) % 3, *rotate_conditions(np.zeros(18), "chains", 2, 0))
+    settings = MemberSettings(backbone="test_efficientnet", pretrained=False, trainable=trainable, epochs=2)
+    trainer = Trainer("member", settings.resolved(18, 16, True), data, choose_device("cpu", "float32"))
+    features = np.empty(trainer.feature_shape, np.float32) if trainable == 0 else None
+    if features is not None:
+        trainer.extract_features(features)
+    return trainer, trainer.train(0, features)
+
+
+@pytest.mark.parametrize("trainable", [0, 1, "all"])
+def test_a_fold_learns_nothing_from_its_own_rows_and_its_logits_are_those_of_inference(tmp_path, draw, trainable):
+    labels = np.arange(18) % 2
+    files = [draw(tmp_path / f"{row}.png", row, tint=label) for row, label in enumerate(labels)]
+    trainer, result = train_fold_zero(files, labels, trainable)
+    member, views = Member(trainer.settings, trainer.trunk, [result.top]), trainer.data.views(result.views)
+    assert {image % 3 for image, _ in views} == {0}
+    inferred = member_logits([member], trainer.data.images, views, trainer.device, "")[0]
+    assert inferred == pytest.approx(result.logits, abs=1e-3)
+
+    for row in range(0, 18, 3):
+        draw(files[row], 100 + row)
+    _, other = train_fold_zero(files, np.where(np.arange(18) % 3, labels, 1 - labels), trainable)
+    for name, tensor in result.top.state_dict().items():
+        assert torch.equal(tensor, other.top.state_dict()[name]), name
