@@ -93,7 +93,7 @@ class RunFolder:
 @contextmanager
 def reading(file: Path, *also: type[Exception]) -> Iterator[None]:
     """Name the file when it turns out to be missing or damaged."""
-    signs = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, *also)
+    signs: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, *also)
     try:
         yield
     except signs as error:
