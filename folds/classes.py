@@ -10,6 +10,7 @@ from folds.messages import some
 
 REAL_WORDS = {"real", "reals", "nature", "natural", "human", "authentic", "genuine", "photo", "photos", "camera"}
 AI_WORDS = {"ai", "aigc", "fake", "fakes", "deepfake", "synthetic", "generated", "artificial"}
+NO_LABEL = {"nan", "n/a", "#n/a", "null"}
 IS_AI_FLAGS = {"0": False, "1": True, "false": False, "true": True, "no": False, "yes": True}
 
 
@@ -54,13 +55,20 @@ class Classes:
 
 def label_key(value: str) -> str:
     """Spreadsheets turn `1` into `1.0`, and people type `Real` beside `real`."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", value.strip().casefold())
+    key = value.strip().casefold()
+    if re.fullmatch(r"\d{1,15}([.,]0+)?(e\+0+)?", key):
+        return str(int(float(key.replace(",", "."))))
+    return key
 
 
 def find_classes(values: Iterable[str], names: Mapping[str, str], source: object, ai_class: str | None) -> Classes:
     """The classes among `values`. `names` gives labels a readable name; `ai_class` settles which of two is AI."""
     spellings = {label_key(value): value for value in sorted(set(values), reverse=True)}
     keys = sorted(spellings, key=lambda key: (int(key) if key.isdecimal() else np.inf, key))
+    words = [key for key in keys if not key.lstrip("-").isdecimal()]
+    # Among numbers, a word is a slip such as `#DIV/0!`, and no class of its own.
+    if slips := words if 0 < len(words) <= len(keys) - 2 else NO_LABEL.intersection(keys):
+        raise ValueError(f"{source}: {some(repr(spellings[key]) for key in slips)} is no label like the others")
     labels = [key if key.isdecimal() else spellings[key] for key in keys]
     classes = Classes(labels, [names.get(label, label) for label in labels])
     if len(classes) < 2:

@@ -143,6 +143,8 @@ def _from_table(table: tables.Table, split: Split, group: str | None) -> Listing
     rows["label"] = table.filled(table.require(tables.LABEL_COLUMNS, "label"))
     rows["generator"] = table.cells(table.find(tables.GENERATOR_COLUMNS))
     rows["group"] = table.cells(table.require((group,), "--group") if group else table.find(("group",)))
+    if group and not rows["group"].any():
+        raise ValueError(f"{table.file}: the --group column {group!r} is empty")
     splits = pd.Series(table.cells(table.find(("split",)))).str.lower()
     if (held_out := splits.isin(SPLIT_NAMES["test"])).any():
         rows = rows[held_out == (split == "test")]

@@ -74,9 +74,8 @@ def _features(cache: Path, trainer: Trainer) -> np.ndarray:
         started = time.perf_counter()
         with staged(cache) as draft:
             trainer.extract_features(_reserve(draft, trainer.feature_shape))
-        say(
-            f"{trainer.name}: features of {trainer.feature_shape[0]:,} views in {duration(time.perf_counter() - started)}"
-        )
+        seconds = time.perf_counter() - started
+        say(f"{trainer.name}: features of {trainer.feature_shape[0]:,} views in {duration(seconds)}")
     with reading(cache):
         return np.load(cache, mmap_mode="r")
 

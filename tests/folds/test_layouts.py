@@ -100,4 +100,10 @@ def test_unclear_names_need_the_flag(labels):
 
 
 def test_numeric_classes_keep_their_order():
-    assert find_classes(["10", "2", "1.0", "1"], {}, "data", None).labels == ["1", "2", "10"]
+    assert find_classes(["10", "2", "1.0", "1", "2E+00"], {}, "data", None).labels == ["1", "2", "10"]
+
+
+@pytest.mark.parametrize("labels", [["0", "1", "#DIV/0!"], ["real", "ai", "NaN"]])
+def test_a_missing_value_is_no_class(labels):
+    with pytest.raises(ValueError, match=f"{labels[2]}' is no label"):
+        find_classes(labels, {}, "data", None)
