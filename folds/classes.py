@@ -30,7 +30,10 @@ class Classes:
 
     @property
     def real(self) -> list[int]:
-        return [0] if self.detection else [index for index, name in enumerate(self.names) if _says_ai(name) is False]
+        """Among generators, `RealVisXL` is no real class."""
+        if self.detection:
+            return [0]
+        return [index for index, name in enumerate(self.names) if names_a_class(name) and not _says_ai(name)]
 
     @property
     def ai(self) -> list[int]:
@@ -101,6 +104,13 @@ def names_a_class(name: str) -> bool:
     """Whether a folder's name says, and says no more than, real or AI."""
     words = _words(name)
     return 0 < len(words) <= 2 and _says_ai(name) is not None and words <= REAL_WORDS | AI_WORDS | {"images", "art"}
+
+
+def contradicts(label: str, folder: str, folders: set[str]) -> bool:
+    """Whether an image's label names another class than the folder that it lies in. `folders` holds label keys."""
+    if names_a_class(folder) and _means_ai(label) is not None:
+        return _means_ai(label) != _says_ai(folder)
+    return label_key(label) in folders and label_key(label) != label_key(folder)
 
 
 def _means_ai(value: str) -> bool | None:

@@ -42,6 +42,19 @@ def decode(path: Path) -> np.ndarray:
     raise OSError(f"{path} ({cause})")
 
 
+def is_image(file: Path) -> bool:
+    """By its name, so that a broken image is reported; or by its content, since downloads often lack a suffix."""
+    if file.suffix.lower() in IMAGE_SUFFIXES:
+        return True
+    try:
+        Image.open(file, formats=("JPEG", "PNG", "WEBP", "GIF", "TIFF")).close()
+    except (OSError, ValueError):
+        return False
+    except Image.DecompressionBombError:
+        pass  # `decode` names the limit
+    return True
+
+
 def usable_cores() -> int:
     """How many threads should decode at once."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

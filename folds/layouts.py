@@ -8,8 +8,8 @@ from typing import Literal
 import pandas as pd
 
 from folds import tables
-from folds.classes import names_a_class
-from folds.decode import IMAGE_SUFFIXES
+from folds.classes import contradicts, label_key, names_a_class
+from folds.decode import is_image
 from folds.messages import some
 
 Split = Literal["train", "test"]
@@ -33,7 +33,7 @@ def list_images(source: Path) -> Listing:
     _check_exists(source)
     if source.is_dir():
         return Listing(source, _folder_rows(source))
-    if source.suffix.lower() in IMAGE_SUFFIXES:
+    if is_image(source):
         return Listing(source, pd.DataFrame({"id": [source.name], "path": [source.name], "file": [source]}))
     return Listing(source, _table_rows(_read_table(source)))
 
@@ -43,6 +43,8 @@ def list_labelled(source: Path, split: Split, group: str | None = None) -> Listi
     _check_exists(source)
     found = _locate(source, split) if source.is_dir() else _read_table(source)
     listing = _from_table(found, split, group) if isinstance(found, tables.Table) else _from_folders(found, group)
+    if isinstance(found, tables.Table) and source.is_dir():
+        _refuse_contradiction(listing)
     return Listing(listing.source, listing.rows.sort_values("id", ignore_index=True), listing.class_names)
 
 
@@ -70,7 +72,10 @@ def _label_tables(entries: list[Path]) -> list[tables.Table]:
     found = []
     for entry in entries:
         if entry.suffix.lower() in tables.TABLE_SUFFIXES and "submission" not in entry.name.lower():
-            table = tables.read_table(entry)
+            try:
+                table = tables.read_table(entry)
+            except ValueError as error:
+                raise ValueError(f"{error}; it may be the folder's label table, so mend it or move it out") from None
             if table.find(tables.PATH_COLUMNS) is not None and table.find(tables.LABEL_COLUMNS) is not None:
                 found.append(table)
     return found
@@ -86,6 +91,20 @@ def _choose_table(candidates: list[tables.Table], split: Split) -> tables.Table 
     if len(fitting) > 1:
         raise ValueError(f"several label tables: {some(table.file for table in fitting)}; name the one to use")
     return fitting[0] if fitting else None
+
+
+def _refuse_contradiction(listing: Listing) -> None:
+    """A table that was only found, and not named, may be somebody's predictions."""
+    rows = listing.rows.assign(
+        folder=listing.rows["path"].str.removeprefix("./").str.rpartition("/")[0].str.split("/").str[0]
+    )
+    folders = set(map(label_key, rows["folder"].unique()))
+    for row in rows.drop_duplicates(["label", "folder"]).itertuples():
+        if contradicts(row.label, row.folder, folders):
+            raise ValueError(
+                f"{listing.source} labels {row.path} as {row.label!r}, against its folder; "
+                "name the table itself to use it, or move it out to use the folders"
+            )
 
 
 def _from_folders(root: Path, group: str | None) -> Listing:
@@ -130,7 +149,7 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     for entry in _visible(folder):
         if entry.is_dir():
             yield from _walk(entry, ancestors | {real})
-        elif entry.suffix.lower() in IMAGE_SUFFIXES:
+        elif is_image(entry):
             yield entry
 
 
@@ -145,11 +164,14 @@ def _from_table(table: tables.Table, split: Split, group: str | None) -> Listing
     rows["group"] = table.cells(table.require((group,), "--group") if group else table.find(("group",)))
     if group and not rows["group"].any():
         raise ValueError(f"{table.file}: the --group column {group!r} is empty")
-    splits = pd.Series(table.cells(table.find(("split",)))).str.lower()
-    if (held_out := splits.isin(SPLIT_NAMES["test"])).any():
-        rows = rows[held_out == (split == "test")]
+    marks = pd.Series(table.cells(table.find(("split",)))).str.lower()
+    training, testing = marks.isin(SPLIT_NAMES["train"]), marks.isin(SPLIT_NAMES["test"])
+    if training.any() or testing.any():
+        # Beside rows marked for training, any other mark, such as `holdout`, keeps a row out.
+        training = training if training.any() else ~testing
+        rows = rows[training if split == "train" else testing if testing.any() else ~training]
         if rows.empty:
-            raise ValueError(f"{table.file}: the split column marks every row as held out, so none can be trained on")
+            raise ValueError(f"{table.file}: the split column leaves no {split} rows")
     return Listing(table.file, rows, class_names(table.file))
 
 

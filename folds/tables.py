@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
@@ -91,19 +92,22 @@ def read_table(file: Path) -> Table:
 
 
 def _find_header(file: Path, text: str) -> tuple[str, int]:
-    """The separator and line that give the most known column names, then the widest row. Titles come before it."""
-    known = {column_key(name) for name in PATH_COLUMNS + ID_COLUMNS + LABEL_COLUMNS}
+    """The separator and line of the first row that has known column names, or else the table's usual width."""
+    # `fake` and `generated` also occur as cells.
+    known = set(map(column_key, PATH_COLUMNS + ID_COLUMNS + LABEL_COLUMNS)) - {"fake", "generated"}
     candidates = []
     for separator in SEPARATORS:
         reader = _reader(text[:100_000], separator)
-        for row in islice(filter(_filled, reader), TITLE_ROWS):
-            names = len(known.intersection(map(column_key, row)))
-            width = max(position for position, cell in enumerate(row) if cell.strip())
-            candidates.append(((names > 0, names or width, -reader.line_num, len(row)), separator))
-    if not candidates:
-        raise ValueError(f"{file} is empty")
-    rank, separator = max(candidates, key=lambda candidate: candidate[0])
-    return separator, -rank[2]
+        rows = [(reader.line_num, row) for row in islice(filter(_filled, reader), TITLE_ROWS)]
+        if not rows:
+            raise ValueError(f"{file} is empty")
+        usual_width = statistics.mode(len(row) for _, row in reversed(rows))
+        for line, row in rows:
+            names, several = len(known.intersection(map(column_key, row))), _filled(row[1:])
+            rank = several and names > 0, several and len(row) == usual_width, names, -line
+            candidates.append((rank, separator, line))
+    _, separator, line = max(candidates, key=lambda candidate: candidate[0])
+    return separator, line
 
 
 def _reader(text: str, separator: str) -> Any:

@@ -47,15 +47,16 @@ class Device:
 
 def choose_device(name: str = "auto", precision: Precision = "auto", training: bool = True) -> Device:
     target = _target(name)
+    # bfloat16 moves a score with the batch's shape, so a CPU uses it for training alone.
+    if target.type == "cpu" and not training:
+        return Device(target, torch.float32)
     if precision != "auto":
         return Device(target, getattr(torch, precision))
     if target.type == "cuda":
         # Older cards only emulate bfloat16.
         return Device(target, torch.bfloat16 if torch.cuda.get_device_capability(target)[0] >= 8 else torch.float16)
-    # bfloat16 moves a score with the batch's shape, so a CPU uses it for training alone.
-    if target.type == "cpu" and training and torch.cpu._is_avx512_bf16_supported():
-        return Device(target, torch.bfloat16)
-    return Device(target, torch.float32)
+    has_bfloat16 = target.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return Device(target, torch.bfloat16 if has_bfloat16 else torch.float32)
 
 
 def _target(name: str) -> torch.device:

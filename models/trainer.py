@@ -14,7 +14,7 @@ from models.device import Device
 from models.inference import Member, member_logits, to_device
 from models.pixels import Images, in_batches, prepare, seeded
 from models.settings import MemberSettings
-from models.training import Samples, fit
+from models.training import DIVERGED, Samples, fit
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Trainer:
         else:
             logits = self._feature_logits(top, held, features)
         if not np.isfinite(logits).all():
-            raise ValueError(f"{title}: the trained model's logits are not finite; lower lr or head_lr")
+            raise ValueError(f"{title}: the trained model's logits are not finite; {DIVERGED}")
         return TrainedFold(top, history, held, logits)
 
     def _simulated(self, image: int, *draw: int) -> np.ndarray:

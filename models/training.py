@@ -15,6 +15,7 @@ from models.detector import Handover, Top
 from models.device import Device
 from models.settings import MemberSettings
 
+DIVERGED = "lower lr or head_lr, or try --set precision=float32"
 WARM_UP = 0.05
 SETTLING_BATCHES = 30
 
@@ -64,7 +65,7 @@ def fit(
                 schedule.step()
                 total += loss.item()
                 if not math.isfinite(total):
-                    raise ValueError(f"{title}: the loss is not finite in epoch {epoch + 1}; lower lr or head_lr")
+                    raise ValueError(f"{title}: the loss is not finite in epoch {epoch + 1}; {DIVERGED}")
                 bar.update()
             history.append({"epoch": epoch + 1, "loss": total / steps})
             bar.set_postfix(loss=f"{total / steps:.3f}", refresh=False)

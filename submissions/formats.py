@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,9 +28,10 @@ class Form:
 
     suffix: str
     header: list[str]
-    rows: list[list[str]]
+    rows: list[list]
     images: list[int]
     answers: dict[int, Answer]
+    holds: Values
     separator: str = ","
 
     def fill(self, probabilities: np.ndarray, decisions: np.ndarray) -> str:
@@ -72,46 +74,59 @@ def blank_form(
     # The detection challenge's JSON never takes a thresholded label.
     values = asked or ("probabilities" if suffix == ".json" else usual)
     if like is not None:
-        return _like(suffix, read_sheet(like), images, classes, values, asked is not None)
+        return _like(suffix, read_sheet(like), images, classes, values, asked)
     ids = images.rows["path" if suffix == ".json" else "id"].tolist()
     id_name = "image_path" if ids == images.rows["path"].tolist() else "id"
     if suffix == ".csv" and values == "probabilities" and not classes.detection:
         columns = {label: _probability([index]) for index, label in enumerate(classes.labels)}
     else:
+        values = _for_one_column(classes, values, asked)
         name = "label" if suffix == ".csv" and values == "labels" else "pred"
-        columns = {name: _one_column(classes, classes.labels, values, asked is not None)}
+        columns = {name: _label(classes.labels) if values == "labels" else _probability(classes.ai)}
     rows = [[name, *[""] * len(columns)] for name in ids]
     everything = match(ids, images.source, ids, among=images.source)
-    return Form(suffix, [id_name, *columns], rows, everything, dict(enumerate(columns.values(), 1)))
+    return Form(suffix, [id_name, *columns], rows, everything, dict(enumerate(columns.values(), 1)), values)
 
 
-def _like(suffix: str, sample: Sheet, images: Listing, classes: Classes, values: Values, insist: bool) -> Form:
+def _like(suffix: str, sample: Sheet, images: Listing, classes: Classes, values: Values, asked: Values | None) -> Form:
     table = sample.table
-    chosen = match(
-        sample.ids, table.file, images.rows["id"].tolist(), images.rows["path"].tolist(), among=images.source
-    )
-    if columns := sample.class_columns([classes.index(name) for name in sample.other_names], len(classes)):
-        make = _one_hot if insist and values == "labels" else _probability
+    locations = [file.absolute().as_posix() for file in images.rows["file"]]
+    names = images.rows["id"].tolist(), images.rows["path"].tolist(), locations
+    chosen = match(sample.ids, table.file, *names, among=images.source)
+    if columns := sample.class_columns(classes):
+        values = asked or "probabilities"
+        make = _one_hot if values == "labels" else _probability
         answers = {column: make([index]) for index, column in enumerate(columns)}
     else:
-        column = sample.answer_column()
-        gives_labels = values == "labels" or not classes.real
-        spellings = _spellings(classes, table.cells(column), table.file) if gives_labels else classes.labels
-        answers = {column: _one_column(classes, spellings, values, insist)}
-    return Form(suffix, table.header, table.rows, chosen, answers, table.separator)
+        column, values = sample.answer_column(), _for_one_column(classes, values, asked)
+        placeholders = table.cells(column)
+        if values == "labels" and not asked and any(re.fullmatch(r"0[.,]\d*[1-9]\d*", cell) for cell in placeholders):
+            raise ValueError(f"{table.file} shows probabilities, but this run would write labels; choose with --values")
+        as_labels = values == "labels"
+        answers = {
+            column: _label(_spellings(classes, placeholders, table.file)) if as_labels else _probability(classes.ai)
+        }
+    return Form(suffix, table.header, sample.originals, chosen, answers, values, table.separator)
 
 
-def _one_column(classes: Classes, spellings: list[str], values: Values, insist: bool) -> Answer:
-    if values == "probabilities" and classes.real:
-        return _probability(classes.ai)
-    if values == "probabilities" and insist:
+def _for_one_column(classes: Classes, values: Values, asked: Values | None) -> Values:
+    if asked == "probabilities" and not classes.real:
         raise ValueError("one column cannot hold probabilities for these classes, since none of them is real")
-    cells = [int(label) if label.isascii() and label.isdecimal() else label for label in spellings]
+    return values if classes.real else "labels"
+
+
+def _label(spellings: list[str]) -> Answer:
+    cells = [int(label) if label.isdecimal() else label for label in spellings]
     return lambda probabilities, decisions: [cells[decision] for decision in decisions]
 
 
+def chance_of(labels: list[int], probabilities: np.ndarray) -> np.ndarray:
+    """Of any of these classes; rounding must not carry it past 1."""
+    return probabilities[:, labels].sum(1).clip(max=1)
+
+
 def _probability(labels: list[int]) -> Answer:
-    return lambda probabilities, decisions: probabilities[:, labels].sum(1).clip(max=1).tolist()
+    return lambda probabilities, decisions: chance_of(labels, probabilities).tolist()
 
 
 def _one_hot(labels: list[int]) -> Answer:

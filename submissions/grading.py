@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from folds import tables
 from folds.classes import Classes, find_classes, label_key
@@ -30,7 +31,7 @@ def grade(submission: Path, solution_path: Path, metric_name: str, ai_class: str
     sheet, solution = read_sheet(submission), _read_solution(solution_path)
     if solution.source.samefile(submission) and solution_path.is_dir():
         raise ValueError(f"{submission} lies in {solution_path} and would be read as its labels; move it out")
-    order = match(sheet.ids, submission, *solution.names, among=solution_path)
+    order = match(sheet.ids, submission, *solution.names, among=solution_path, any_folder=True)
     if missing := sorted(set(range(len(solution.labels))) - set(order)):
         names = some(repr(solution.names[0][row]) for row in missing)
         raise ValueError(f"{submission} lacks {len(missing):,} of the rows in {solution_path}: {names}")
@@ -68,11 +69,11 @@ def _read_solution(path: Path) -> Solution:
 def _probabilities(sheet: Sheet, classes: Classes, any_scale: bool) -> np.ndarray:
     """A column per class, then any that the solution lacks. An AUC only ranks, so its scores may be on `any_scale`."""
     table = sheet.table
-    indices = [classes.index(name) for name in sheet.other_names]
-    if columns := sheet.class_columns(indices, len(classes)):
-        side = {table.find(names) for names in (tables.PATH_COLUMNS, ("pred",), tables.LABEL_COLUMNS)}
-        extra = [column for column in sheet.other_columns if column not in columns and column not in side]
-        shares = np.stack([_numbers(table, column) for column in columns + extra], 1)
+    if columns := sheet.class_columns(classes):
+        shares = np.stack([_numbers(table, column) for column in columns], 1)
+        shares = _with_absent_classes(
+            shares, [table.cells(other) for other in sheet.other_columns if other not in columns]
+        )
         if not shares.sum(1).all():
             raise ValueError(f"{table.file}, line {table.lines[shares.sum(1).argmin()]}: every probability is 0")
         return shares / shares.sum(1, keepdims=True)
@@ -89,6 +90,13 @@ def _probabilities(sheet: Sheet, classes: Classes, any_scale: bool) -> np.ndarra
         classes.encode(unknown, table.file)
     widened = Classes(classes.labels + unknown, classes.names + unknown)
     return np.eye(len(widened))[widened.encode(cells, table.file)]
+
+
+def _with_absent_classes(shares: np.ndarray, other_columns: list[list[str]]) -> np.ndarray:
+    """Other columns are classes that the solution happens to lack only if they bring each row's sum to 1."""
+    others = [pd.to_numeric([cell.replace(",", ".") for cell in cells], errors="coerce") for cells in other_columns]
+    widened = np.column_stack([shares, *(numbers for numbers in others if np.isfinite(numbers).all())])
+    return widened if np.allclose(widened.sum(1), 1, atol=0.01) else shares
 
 
 def _could_be_a_label(cell: str) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from folds import tables
+from folds.classes import Classes
 from folds.messages import some
 
 ANSWER_COLUMNS = ("pred", "prediction", "predicted", *tables.LABEL_COLUMNS, "probability", "prob", "score")
@@ -14,6 +15,7 @@ SIDE_COLUMNS = ("", "unnamed:0", "usage", "condition")
 @dataclass(frozen=True)
 class Sheet:
     table: tables.Table
+    originals: list[list]  # the rows, with a JSON file's numbers still numbers
     id_column: int
     other_columns: list[int]
 
@@ -29,27 +31,30 @@ class Sheet:
             raise ValueError(f"{self.table.file} has no column for answers, only {some(self.table.header)}")
         return self.table.require(ANSWER_COLUMNS, "answer")
 
-    def class_columns(self, indices: list[int | None], classes: int) -> list[int] | None:
-        """A column per class, in class order, if the sheet has them. `indices` gives each other column's class."""
-        if sorted(index for index in indices if index is not None) != list(range(classes)):
+    def class_columns(self, classes: Classes) -> list[int] | None:
+        """A column per class, in class order, if the sheet has them."""
+        indices = [classes.index(self.table.header[column]) for column in self.other_columns]
+        if sorted(index for index in indices if index is not None) != list(range(len(classes))):
             return None
-        return [self.other_columns[indices.index(label)] for label in range(classes)]
-
-    @property
-    def other_names(self) -> list[str]:
-        return [self.table.header[column].strip() for column in self.other_columns]
+        return [self.other_columns[indices.index(label)] for label in range(len(classes))]
 
 
 def read_sheet(file: Path) -> Sheet:
-    table = _read_json(file) if file.suffix.lower() == ".json" else tables.read_table(file)
+    if file.suffix.lower() == ".json":
+        header, originals = _read_json(file)
+        rows = [["" if cell is None else str(cell) for cell in row] for row in originals]
+        table = tables.Table(file, ",", header, rows, list(range(2, len(rows) + 2)))
+    else:
+        table = tables.read_table(file)
+        originals = table.rows
     columns = [column for column, name in enumerate(table.header) if tables.column_key(name) not in SIDE_COLUMNS]
     id_column = table.find(tables.ID_COLUMNS + tables.PATH_COLUMNS)
     if id_column is None:
         id_column = columns[0] if len(columns) > 1 else 0
-    return Sheet(table, id_column, [column for column in columns if column != id_column])
+    return Sheet(table, originals, id_column, [column for column in columns if column != id_column])
 
 
-def _read_json(file: Path) -> tables.Table:
+def _read_json(file: Path) -> tuple[list[str], list[list]]:
     try:
         records = json.loads(tables.read_text(file))
     except json.JSONDecodeError as error:
@@ -57,5 +62,4 @@ def _read_json(file: Path) -> tables.Table:
     if not isinstance(records, list) or not records or not all(isinstance(record, dict) for record in records):
         raise ValueError(f'{file} must be a list of records such as {{"image_path": "a.png", "pred": 0.9}}')
     header = list(records[0])
-    rows = [["" if record.get(key) is None else str(record[key]) for key in header] for record in records]
-    return tables.Table(file, ",", header, rows, list(range(2, len(rows) + 2)))
+    return header, [[record.get(key) for key in header] for record in records]

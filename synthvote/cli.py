@@ -87,8 +87,8 @@ def run_all(
 
     settings = _with_flags(assignments, folds=folds, seed=seed, metric=metric, views=views)
     request = Request(data, recipe, settings, group=group, ai_class=ai_class, device=device)
-    submission = Submission(test, output or run / "submission", like, values, force) if test else None
-    pipeline.run_all(_folder(run), request, submission, name_output=output is None)
+    submission = Submission(test, output, like, values, force) if test else None
+    pipeline.run_all(_folder(run), request, submission)
 
 
 @app.command()
@@ -180,10 +180,16 @@ def main(command: str | None = None) -> None:
     try:
         (program.commands[command] if command else program)()  # type: ignore[attr-defined]
     except (OSError, ValueError) as error:
-        by_system = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}" if by_system else str(error)  # type: ignore[union-attr]
-        typer.echo(f"error: {' '.join(message.splitlines())}", err=True)
-        sys.exit(1)
+        _fail(f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error))
+    except RuntimeError as error:
+        if "out of memory" not in str(error):
+            raise
+        _fail("the GPU ran out of memory; lower batch_size or size with --set, or use --device cpu")
+
+
+def _fail(message: str) -> None:
+    typer.echo(f"error: {' '.join(message.splitlines())}", err=True)
+    sys.exit(1)
 
 
 def _reuse_freed_memory() -> None:

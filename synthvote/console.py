@@ -32,6 +32,8 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 def describe_data(dataset: "Dataset", table: pd.DataFrame, group: str | None) -> None:
     classes, counts = dataset.classes, table["label"].value_counts()
     task = f"detection, {classes.names[1]!r} is AI" if classes.detection else "attribution"
+    if classes.real and not classes.detection:
+        task += f", {some(repr(classes.names[index]) for index in classes.real)} is real"
     say(f"Data: {len(table):,} images of about {dataset.side} px from {dataset.source} ({task})")
     sizes = (f"{name} {counts[label]:,}" for label, name in zip(classes.labels, classes.names, strict=True))
     say(f"Classes: {some(sizes, 20)}")
@@ -42,7 +44,7 @@ def describe_data(dataset: "Dataset", table: pd.DataFrame, group: str | None) ->
 
 def describe_member(name: str, settings: "MemberSettings", missing: int) -> None:
     modes = {0: "frozen", "all": "fine-tuned"}
-    mode = modes.get(settings.trainable, f"last {settings.trainable} stages trained")
+    mode = modes.get(settings.trainable, f"trainable depth {settings.trainable}")
     start = "" if settings.pretrained else ", random weights"
     todo = f"{missing} fold{'s' * (missing > 1)} to train" if missing else "already trained"
     say(f"Member {name}: {settings.backbone} at {settings.size} px, {mode}{start}; {todo}")

@@ -1,5 +1,6 @@
 """The infer stage: from test images to a checked submission."""
 
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,35 +17,43 @@ from synthvote.run_folder import RunFolder
 
 @dataclass(frozen=True)
 class Submission:
+    """Without an `output`, it goes into the run folder."""
+
     images: Path
-    output: Path
+    output: Path | None = None
     like: Path | None = None
     values: Values | None = None
     force: bool = False
 
-    def check_output(self) -> None:
-        if self.output.is_dir():
-            raise IsADirectoryError(f"{self.output} is a folder; --output names a .json or .csv file")
-        if self.output.exists() and not self.force:
-            raise FileExistsError(f"{self.output} exists; pass --force to replace it")
+    def target(self, run: RunFolder, classes: Classes) -> Path:
+        as_json = self.like.suffix.lower() == ".json" if self.like else classes.detection
+        return self.output or run.path / ("submission.json" if as_json else "submission.csv")
 
-    def prepare(self, classes: Classes, metric: str) -> tuple[Form, list[Path], int]:
+    def refuse_to_replace(self, output: Path) -> None:
+        if output.exists() and not self.force:
+            raise FileExistsError(f"{output} exists; pass --force to replace it")
+
+    def prepare(self, output: Path, classes: Classes, metric: str) -> tuple[Form, list[Path], int]:
         """The blank form, the file for each of its rows, and how many images it leaves out."""
-        for source in filter(None, (self.images, self.like)):
-            if self.output.exists() and source.exists() and self.output.samefile(source):
-                raise ValueError(f"{self.output} is also an input; choose another --output")
+        if output.is_dir():
+            raise IsADirectoryError(f"{output} is a folder; --output names a .json or .csv file")
+        nearest = next(folder for folder in output.absolute().parents if folder.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise PermissionError(f"cannot write {output}: {nearest} is no folder that can be written to")
+        if output.resolve() in [source.resolve() for source in (self.images, self.like) if source]:
+            raise ValueError(f"{output} is also an input; choose another --output")
         listing = list_images(self.images)
         usual: Values = "labels" if find_metric(metric).takes_labels else "probabilities"
-        form = blank_form(self.output, listing, classes, usual, self.values, self.like)
+        form = blank_form(output, listing, classes, usual, self.values, self.like)
         return form, listing.rows["file"].iloc[form.images].tolist(), len(listing.rows) - len(form.images)
 
 
 def infer(run: RunFolder, submission: Submission, device: str, accept_same: bool = False) -> None:
     """With `accept_same`, an existing output is no error if it already holds exactly these predictions."""
-    output = submission.output
+    output = submission.target(run, run.classes())
     if not accept_same:
-        submission.check_output()
-    form, files, left_out = submission.prepare(run.classes(), run.record()["recipe"]["metric"])
+        submission.refuse_to_replace(output)
+    form, files, left_out = submission.prepare(output, run.classes(), run.record()["recipe"]["metric"])
     predictor = Predictor(run, device)
     say(f"Device: {predictor.device}")
     if left_out:
@@ -54,6 +63,6 @@ def infer(run: RunFolder, submission: Submission, device: str, accept_same: bool
     if accept_same and output.is_file() and output.read_bytes() == encode(text):
         say(f"{output} is up to date")
         return
-    submission.check_output()
+    submission.refuse_to_replace(output)
     write_text(output, text)
-    say(f"Wrote {output}: {len(files):,} rows, scored in {duration(time.perf_counter() - started)}")
+    say(f"Wrote {output}: {len(files):,} rows of {form.holds}, scored in {duration(time.perf_counter() - started)}")

@@ -1,6 +1,5 @@
 """The stages in a row: `run` on a user's data, and `demo` on practice images."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from folds.scan import scan
@@ -15,21 +14,15 @@ from synthvote.train import train
 from synthvote.tune import tune
 
 
-def run_all(run: RunFolder, request: Request, submission: Submission | None, name_output: bool = False) -> None:
-    """With `name_output`, the output takes the suffix that suits the task."""
-
+def run_all(run: RunFolder, request: Request, submission: Submission | None) -> None:
     def check_submission(plan: Plan) -> None:
         """Whatever would stop the submission is found before training, not after it."""
-        nonlocal submission
-        if submission is None:
-            return
-        if name_output:
-            as_json = submission.like.suffix.lower() == ".json" if submission.like else plan.dataset.classes.detection
-            submission = replace(submission, output=submission.output.with_suffix(".json" if as_json else ".csv"))
-        if any(plan.missing.values()):
-            submission.check_output()
-        _, files, _ = submission.prepare(plan.dataset.classes, plan.recipe.metric)
-        scan(files)
+        if submission:
+            output = submission.target(run, plan.dataset.classes)
+            if any(plan.missing.values()):
+                submission.refuse_to_replace(output)
+            _, files, _ = submission.prepare(output, plan.dataset.classes, plan.recipe.metric)
+            scan(files)
 
     train(run, request, check_submission)
     tune(run)
@@ -46,8 +39,8 @@ def demo(folder: Path, recipe: str, device: str) -> None:
     say("This demo uses generated practice images. They are neither photos nor AI output.")
     if not images.exists():
         write_practice_images(images)
-    submission = Submission(images / "test", folder / "submission.json")
-    run_all(run, Request(images, recipe, device=device), submission)
-    test = grade(submission.output, submission.images, "auc")
+    output = folder / "submission.json"
+    run_all(run, Request(images, recipe, device=device), Submission(images / "test", output))
+    test = grade(output, images / "test", "auc")
     say(f"AUC on the practice test images: {test['final_score']:.4f}")
     say("These scores are for generated practice images, and say nothing about real ones.")

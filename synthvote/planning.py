@@ -14,7 +14,7 @@ from augment.conditions import SUITES
 from folds.dataset import Dataset, read_training_set
 from submissions.metrics import find_metric
 from synthvote.files import encode, write_text
-from synthvote.recipe import Layer, Recipe, check_recipe, overlay, pick_members, read_assignments, read_recipe
+from synthvote.recipe import Recipe, check_recipe, revise
 from synthvote.run_folder import RunFolder, digest
 
 # All members of a run share these, or their out-of-fold logits would not line up.
@@ -51,24 +51,23 @@ class Plan:
 
 def make_plan(run: RunFolder, request: Request) -> Plan:
     """Reads everything and writes nothing, so a refusal leaves the folder as it was."""
-    old = found = _existing(run)
+    old = _existing(run)
     if not old and (run.folds_file.exists() or (run.path / "members").exists()):
         raise FileExistsError(f"{run.path} has folds.csv or members/ but no run.json; use another --run")
     trained = [name for name in old["recipe"]["members"] if run.finished_folds(name)] if old else []
-    old = old if trained else {}  # nothing can be lost yet, so the run may start over
-    asked, picked = _asked(request, old)
+    asked, picked = revise(old.get("asked"), request.recipe, request.assignments, request.backbones)
     recipe = check_recipe(asked, "--set")
     if request.fold is not None and not 0 <= request.fold < recipe.folds:
         raise ValueError(f"--fold {request.fold}: this run has folds 0 to {recipe.folds - 1}")
 
     options = old.get("data", {})
-    group, ai_class = request.group or options.get("group"), request.ai_class or options.get("ai_class")
+    group = options.get("group") if request.group is None else request.group or None
+    ai_class = options.get("ai_class") if request.ai_class is None else request.ai_class or None
     dataset = read_training_set(request.data, group, ai_class)
-    if run.path.resolve().is_relative_to(dataset.source.resolve()):
-        raise ValueError(
-            f"{run.path} lies inside {dataset.source}, where it would be read as a class; use another --run"
-        )
-    recipe = _resolve(recipe, dataset, old, set(trained) - set(picked))
+    if run.path.resolve() == request.data.resolve() or run.path.resolve().is_relative_to(dataset.source.resolve()):
+        raise ValueError(f"{run.path} lies in {request.data}, where its files would be read as data; use another --run")
+    unchanged = [name for name in trained if asked["members"][name] == old["asked"]["members"][name]]
+    recipe = _resolve(recipe, dataset, {name: old["recipe"]["members"][name] for name in unchanged})
     record: dict[str, Any] = {
         "recipe": recipe.model_dump(mode="json"),
         "asked": asked,
@@ -81,13 +80,13 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
         },
         "versions": {"synthvote": synthvote.__version__} | {name: version(name) for name in LIBRARIES},
     }
-    if old:
+    if trained:  # until then nothing can be lost, so the run may start over
         _refuse_conflicts(run, old, record, trained)
-    table = run.folds() if old else dataset.split(recipe.folds, recipe.seed)
-    record["folds_digest"] = old["folds_digest"] if old else digest(encode(_as_csv(table)))
+    table = run.folds() if trained else dataset.split(recipe.folds, recipe.seed)
+    record["folds_digest"] = old["folds_digest"] if trained else digest(encode(_as_csv(table)))
     wanted = set(range(recipe.folds) if request.fold is None else [request.fold])
     missing = {name: sorted(wanted - set(run.finished_folds(name))) for name in picked}
-    return Plan(dataset, table, recipe, record, missing, found)
+    return Plan(dataset, table, recipe, record, missing, old)
 
 
 def save_plan(run: RunFolder, plan: Plan) -> bool:
@@ -117,28 +116,14 @@ def _existing(run: RunFolder) -> dict[str, Any]:
     return run.record() if run.record_file.exists() else {}
 
 
-def _asked(request: Request, old: dict[str, Any]) -> tuple[Layer, list[str]]:
-    """The run's recipe with this request worked in, and the members that the request is about."""
-    kept: Layer = old.get("asked", {"members": {}})
-    layer = read_recipe(request.recipe or "default") if request.recipe or not old else kept
-    layer = {key: value for key, value in kept.items() if key in Recipe.model_fields} | layer
-    layer = overlay(layer, read_assignments(request.assignments), "--set")
-    check_recipe(layer, "--set")
-    picked, layer = pick_members(layer, request.backbones or list(layer["members"]))
-    members = kept["members"] | {name: layer["members"][name] for name in picked} if old else layer["members"]
-    # Settings given for some members must not become the defaults of those that join later.
-    defaults = kept if old and request.backbones else layer
-    shared = {key: value for key, value in defaults.items() if key not in Recipe.model_fields}
-    return shared | {key: layer[key] for key in Recipe.model_fields if key in layer} | {"members": members}, picked
-
-
-def _resolve(recipe: Recipe, dataset: Dataset, old: dict[str, Any], untouched: set[str]) -> Recipe:
+def _resolve(recipe: Recipe, dataset: Dataset, settled: dict[str, Any]) -> Recipe:
+    """Replace each `auto`. Members in `settled` keep the values that they were trained with."""
     images, detection = len(dataset.rows), dataset.classes.detection
     suite = recipe.validation if recipe.validation != "auto" else "challenge" if detection else "chains"
     views = recipe.validation_views
     views = min(math.ceil(ENOUGH_VIEWS / images), MOST_AUTO_VIEWS) if views == "auto" else views
     members = {
-        name: old["recipe"]["members"][name] if name in untouched else member.resolved(images, dataset.side, detection)
+        name: settled.get(name) or member.resolved(images, dataset.side, detection)
         for name, member in recipe.members.items()
     }
     return Recipe.model_validate(

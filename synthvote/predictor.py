@@ -15,6 +15,7 @@ from folds.scan import scan
 from models.device import choose_device
 from models.inference import member_logits
 from models.pixels import Images
+from submissions.formats import chance_of
 from synthvote.run_folder import RunFolder
 from synthvote.tune import refresh
 from synthvote.weights import load_member
@@ -24,9 +25,10 @@ Location = str | os.PathLike[str]
 
 class Predictor:
     def __init__(self, run: RunFolder, device: str = "auto") -> None:
-        self.device = choose_device(device, training=False)
+        recipe = run.record()["recipe"]
+        self.device = choose_device(device, recipe["precision"], training=False)
         ensemble = refresh(run)
-        self.classes, self.seed = run.classes(), run.record()["recipe"]["seed"]
+        self.classes, self.seed = run.classes(), recipe["seed"]
         self.vote = Vote(**{field.name: ensemble[field.name] for field in fields(Vote)})
         self.members = [load_member(run, name, self.device) for name in ensemble["members"]]
 
@@ -44,7 +46,7 @@ class Predictor:
         probabilities, decisions = self.score(files)
         columns = {"image_path": paths, "label": np.array(self.classes.labels)[decisions]}
         if self.classes.real:
-            columns["pred"] = probabilities[:, self.classes.ai].sum(1)
+            columns["pred"] = chance_of(self.classes.ai, probabilities)
         return pd.DataFrame(columns).join(pd.DataFrame(probabilities, columns=self.classes.labels).add_prefix("p_"))
 
     def score(self, files: Sequence[Path], conditions: Sequence[str] = (CLEAN,)) -> tuple[np.ndarray, np.ndarray]:

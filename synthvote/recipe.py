@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 from augment.simulator import Simulator
 from ensemble.vote import VoteOn
 from folds.tables import read_text
-from models.backbones import check_name, family
+from models.backbones import FAMILIES, check_name, family
 from models.device import Precision
 from models.settings import MemberSettings
 from submissions.metrics import Views, find_metric
@@ -60,6 +60,26 @@ def read_recipe(name_or_file: str, seen: tuple[Path, ...] = ()) -> Layer:
     return combined
 
 
+def revise(
+    kept: Layer | None, recipe: str | None, assignments: list[str], backbones: list[str]
+) -> tuple[Layer, list[str]]:
+    """A run's recipe with one command's flags worked in, and the members that the command is about.
+
+    With `backbones`, member keys in `assignments` reach only those members: not the others, nor any that join later.
+    """
+    base = read_recipe(recipe or "default") if recipe or kept is None else kept
+    kept = kept or {"members": {}}
+    base = _run_keys(kept) | base
+    assigned = read_assignments(assignments)
+    changed = overlay(base, assigned, "--set")
+    check_recipe(changed, "--set")
+    picked, changed = pick_members(changed, backbones or list(changed["members"]))
+    touched = [*picked, *assigned.get("members", {})]
+    members = base["members"] | kept["members"]
+    members |= {name: changed["members"][name] for name in touched}
+    return _run_keys(changed) | _member_keys(base if backbones else changed) | {"members": members}, picked
+
+
 def read_assignments(assignments: list[str]) -> Layer:
     """`--set key=value`: the value is TOML if it reads as TOML, and text otherwise."""
     layer: Layer = {}
@@ -83,6 +103,8 @@ def overlay(base: Layer, layer: Layer, source: object) -> Layer:
     members = {name: _merge(member, shared) for name, member in base.get("members", {}).items()}
     combined = _merge(base, layer)
     for name, own in _members(layer, source).items():
+        if members and name not in members and "backbone" not in own:
+            raise ValueError(f"{source}: no member {name!r} among {', '.join(members)}; a new one needs a backbone")
         members[name] = _merge(members.get(name, _member_keys(combined)), own)
     return combined | {"members": members}
 
@@ -106,6 +128,8 @@ def pick_members(layer: Layer, backbones: list[str]) -> tuple[list[str], Layer]:
     for wanted in backbones:
         found = [wanted] if wanted in members else []
         found = found or [name for name, member in members.items() if _is(member.get("backbone", ""), wanted)]
+        if not found and wanted.lower() in FAMILIES:
+            raise ValueError(f"--backbone {wanted}: none of the members {', '.join(members)} is of that family")
         if not found:
             check_name(wanted)
             found = [re.sub(r"\W", "_", wanted)]
@@ -141,6 +165,10 @@ def _members(layer: Layer, source: object) -> dict[str, Layer]:
     if not isinstance(members, dict) or not all(isinstance(member, dict) for member in members.values()):
         raise ValueError(f"{source}: each member is a table of keys, as in [members.NAME]")
     return members
+
+
+def _run_keys(layer: Layer) -> Layer:
+    return {key: value for key, value in layer.items() if key in Recipe.model_fields and key != "members"}
 
 
 def _member_keys(layer: Layer) -> Layer:

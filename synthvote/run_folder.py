@@ -98,7 +98,8 @@ def reading(file: Path, *also: type[Exception]) -> Iterator[None]:
         yield
     except signs as error:
         state = "damaged" if file.exists() else "missing"
-        raise OSError(f"{file} is {state}; restore it, or start another run") from error
+        remedy = "delete its folder and train again" if "members" in file.parts[-4:-1] else "start another run"
+        raise OSError(f"{file} is {state}; restore it, or {remedy}") from error
 
 
 def read_json(file: Path) -> dict[str, Any]:

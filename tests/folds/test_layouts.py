@@ -45,9 +45,10 @@ def test_a_folders_label_table_wins_and_its_group_column_counts(tree):
     assert sorted(dataset.rows.groupby("group").size()) == [1, 1, 2]
 
 
-def test_rows_that_a_table_marks_as_test_are_not_trained_on(tree):
+@pytest.mark.parametrize("mark", ["Test", "val", "holdout"])
+def test_rows_that_a_table_holds_out_are_not_trained_on(tree, mark):
     root = tree("1.png", "2.png", "3.png")
-    (root / "labels.csv").write_text("path,label,split\n1.png,ai,train\n2.png,real,train\n3.png,ai,Test\n")
+    (root / "labels.csv").write_text(f"path,label,split\n1.png,ai,train\n2.png,real,train\n3.png,ai,{mark}\n")
     assert list_labelled(root, "train").rows["id"].tolist() == ["1.png", "2.png"]
     assert list_labelled(root, "test").rows["id"].tolist() == ["3.png"]
 
@@ -107,3 +108,24 @@ def test_numeric_classes_keep_their_order():
 def test_a_missing_value_is_no_class(labels):
     with pytest.raises(ValueError, match=f"{labels[2]}' is no label"):
         find_classes(labels, {}, "data", None)
+
+
+def test_a_generator_with_real_in_its_name_is_not_the_real_class():
+    assert find_classes(["RealVisXL", "PhotoMaker", "flux"], {}, "data", None).real == []
+    assert find_classes(["RealVisXL", "Real photos", "flux"], {}, "data", None).real == [1]
+
+
+@pytest.mark.parametrize(("first", "second", "guess"), [("REAL", "FAKE", "1"), ("sdxl", "flux", "flux")])
+def test_predictions_left_among_class_folders_are_not_taken_for_labels(tree, first, second, guess):
+    root = tree(f"{first}/1.png", f"{second}/2.png")
+    (root / "out.csv").write_text(f"image_path,label\n{first}/1.png,{guess}\n{second}/2.png,{guess}\n")
+    with pytest.raises(ValueError, match=r"out\.csv labels .*1\.png .* against its folder"):
+        list_labelled(root, "test")
+    assert list_labelled(root / "out.csv", "test").rows["label"].tolist() == [guess, guess]
+
+
+def test_an_image_without_a_suffix_is_not_skipped(tree):
+    root = tree("1.png", "2.png")
+    (root / "2.png").rename(root / "12345")
+    (root / "notes.txt").write_text("no image")
+    assert list_images(root).rows["id"].tolist() == ["1.png", "12345"]

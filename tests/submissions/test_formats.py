@@ -18,10 +18,12 @@ SCORES = {2: np.array([[0.75, 0.25], [0.125, 0.875]]), 3: np.array([[0.5, 0.25, 
 @pytest.fixture
 def write(tmp_path):
     def submission(classes, values, sample=None, name="out.csv", asked=None, paths=("x/007.png", "x/NA.png")):
-        like = tmp_path / "sample.csv" if sample else None
+        like = tmp_path / f"sample{Path(name).suffix}" if sample else None
         if like:
             like.write_text(sample)
-        listing = Listing(Path("images"), pd.DataFrame({"id": paths, "path": paths}))
+        listing = Listing(
+            Path("images"), pd.DataFrame({"id": paths, "path": paths, "file": [Path("test", path) for path in paths]})
+        )
         form = blank_form(Path(name), listing, classes, values, asked, like)
         probabilities = SCORES[len(classes)][form.images]
         return form.fill(probabilities, probabilities.argmax(1))
@@ -51,6 +53,7 @@ def test_json_holds_the_chance_of_ai_wherever_a_class_is_real(write, classes, pr
         (DETECTION, "probabilities", "Id;P\n NA.png ;0\n", "Id;P\n NA.png ;0.875\n"),
         (DETECTION, "probabilities", ",label,id\n0,0,test\\x\\007.png\n", ",label,id\n0,0.25,test\\x\\007.png\n"),
         (DETECTION, "probabilities", "id,fake,real\n007,0,0\n", "id,fake,real\n007,0.25,0.75\n"),
+        (DETECTION, "labels", "name,guess\nNA,fake\n007,fake\n", "name,guess\nNA,fake\n007,real\n"),
         (GENERATORS, "labels", "ID,TARGET\nNA,0\n007,0\n", "ID,TARGET\nNA,2\n007,0\n"),
         (GENERATORS, "labels", "ID,TARGET\nNA,sd\n007,sd\n", "ID,TARGET\nNA,glide\n007,sd\n"),
         (GENERATORS, "probabilities", "id,glide,sd,flux\n007,0,0,0\n", "id,glide,sd,flux\n007,0.25,0.5,0.25\n"),
@@ -66,6 +69,8 @@ def test_csv_follows_the_sample(write, classes, values, sample, expected):
         (DETECTION, "id,label\n007,0\n7,0\n", "lacks 1 of the ids.*'7'"),
         (DETECTION, "id,label\n007,0\n007,0\n", "repeats '007'"),
         (DETECTION, "id,label\n007,0\n007.png,0\n", "both stand for one row"),
+        (DETECTION, "id,label\ntrain/x/007.png,0\n", "lacks 1 of the ids"),
+        (DETECTION, "id,p\n007,0.5\n", "shows probabilities.*--values"),
         (DETECTION, "id\n007\n", "no column for answers"),
         (WITH_REAL, "id,label\n007,0\n", "spells labels like '0'"),
     ],
@@ -73,6 +78,11 @@ def test_csv_follows_the_sample(write, classes, values, sample, expected):
 def test_a_sample_that_cannot_be_filled_is_refused(write, classes, sample, cause):
     with pytest.raises(ValueError, match=cause):
         write(classes, "labels", sample)
+
+
+def test_a_json_samples_numeric_ids_stay_numbers(write):
+    text = write(DETECTION, "labels", '[{"id": 2, "p": 0}]', "out.json", paths=("1.png", "2.png"))
+    assert json.loads(text) == [{"id": 2, "p": 0.875}]
 
 
 def test_an_id_that_fits_two_images_is_refused(write):

@@ -23,6 +23,7 @@ def files(tmp_path):
     [
         ("id,p\nd,0.6\n7,0.4\nNA,0.9\n007,0.1\n", BINARY, "auto", 0.75),
         ("id,p\nd,6\n7,-4\nNA,90\n007,-10\n", BINARY, "auc", 0.75),
+        ("id,real,fake,sure,note\na,.5,.5,1,x\nb,.5,.5,1,y\n", "id,label\na,real\nb,fake\n", "log_loss", math.log(2)),
         ("id;p\nd;0,6\n7;0,4\nNA;0,9\n007;0,1\n", BINARY, "accuracy", 0.5),
         ("id,p\nd,0.5\n7,0.5\nNA,0.5\n007,0.5\n", BINARY, "log_loss", math.log(2)),
         ("id,label\nd,REAL\n7,REAL\nNA,FAKE\n007,REAL\n", BINARY, "f1", 2 / 3),
@@ -59,6 +60,6 @@ def test_score_refuses_what_organisers_would(refused, files, submission, cause):
 
 
 def test_a_submission_is_never_its_own_solution(refused, draw, tmp_path):
-    draw(tmp_path / "real/1.png", 0), draw(tmp_path / "ai/1.png", 1)
-    (tmp_path / "out.csv").write_text("image_path,label\nreal/1.png,ai\nai/1.png,real\n")
+    draw(tmp_path / "1.png", 0), draw(tmp_path / "2.png", 1)
+    (tmp_path / "out.csv").write_text("image_path,label\n1.png,ai\n2.png,real\n")
     assert refused("score", tmp_path / "out.csv", tmp_path, saying=["would be read as its labels"])

@@ -50,6 +50,7 @@ def test_unreadable_and_missing_images(train, data):
         (["--set", "members.vit.epochs=0"], ["members.vit.epochs", "greater than 0"]),
         (["--set", "simulator.operations=['jpg']"], ["unknown operation 'jpg'"]),
         (["--set", "metric=rmse"], ["unknown metric 'rmse'"]),
+        (["--set", "members.vti.epochs=3"], ["no member 'vti'"]),
         (["--set", "epochs"], ["key=value"]),
         (["--recipe", "quik"], ["no recipe 'quik'", "quick"]),
         (["--group", "prompt"], ["--group prompt"]),
@@ -70,7 +71,7 @@ def test_a_non_finite_loss_saves_no_fold_and_can_be_put_right(cli, refused, dete
     command = "train", detection, "--run", tmp_path, "--recipe", tiny, "--backbone", "vit"
     refused(*command, "--set", "lr=1e30", saying=["vit fold 0", "not finite"])
     assert not list(tmp_path.glob("members/*/fold*"))
-    cli(*command)
+    cli(*command, "--set", "lr=1e-4")
     assert len(list(tmp_path.glob("members/vit/fold*"))) == 3
 
 
@@ -106,6 +107,7 @@ def test_run_finds_a_wrong_sample_before_it_trains(refused, detection, tiny, tmp
     (sample := tmp_path / "sample.csv").write_text("id,label\nnowhere.png,0\n")
     flags = "--recipe", tiny, "--test", detection / "test", "--like", sample
     refused("run", detection, "--run", tmp_path / "run", *flags, saying=["nowhere.png"])
+    refused("run", detection, "--run", tmp_path / "run", *flags, "--output", sample / "o.csv", saying=["cannot write"])
     assert not (tmp_path / "run").exists()
 
 
@@ -114,4 +116,4 @@ def test_wrong_usage_exits_with_two(cli, detection, tmp_path):
 
 
 def test_a_run_folder_among_the_classes(refused, data, tiny):
-    assert refused("train", data, "--run", data / "run", "--recipe", tiny, saying=["read as a class"])
+    assert refused("train", data, "--run", data / "run", "--recipe", tiny, saying=["read as data"])

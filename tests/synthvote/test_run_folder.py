@@ -100,3 +100,13 @@ def test_a_member_added_by_another_command_meanwhile_is_kept(cli, detection, det
     train(RunFolder(detection_run), Request(detection, backbones=["test_resnet"]), let_a_rival_in)
     cli("tune", "--run", detection_run)
     assert members_of(detection_run)[3:] == ["test_byobnet", "test_resnet"]
+
+
+def test_a_run_stopped_in_its_first_fold_keeps_its_group_and_recipe(cli, refused, attribution, tiny, tmp_path):
+    train = "train", attribution, "--run", tmp_path, "--backbone"
+    refused(*train, "vit", "--recipe", tiny, "--group", "prompt", "--seed", 7, "--set", "lr=1e30", saying=["finite"])
+    folds = (tmp_path / "folds.csv").read_bytes()
+    assert "10 groups by prompt" in cli(*train, "efficientnet", "--fold", 0).out
+    assert (tmp_path / "folds.csv").read_bytes() == folds
+    members = json.loads((tmp_path / "run.json").read_text())["recipe"]["members"]
+    assert (members["efficientnet"]["backbone"], members["efficientnet"]["lr"]) == ("test_efficientnet", 2e-4)
