@@ -24,6 +24,19 @@ def resize(image: np.ndarray, height: float, width: float) -> np.ndarray:
     return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
 
 
+def window(image: np.ndarray, share: float, down: float, across: float) -> np.ndarray:
+    """`share` of each side, placed by shares of the room that is left."""
+    height, width = (max(1, round(side * share)) for side in image.shape[:2])
+    top, left = int((image.shape[0] - height) * down), int((image.shape[1] - width) * across)
+    return np.ascontiguousarray(image[top : top + height, left : left + width])
+
+
+def turn(image: np.ndarray, degrees: float, zoom: float = 1) -> np.ndarray:
+    height, width = image.shape[:2]
+    matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, zoom)
+    return cv2.warpAffine(image, matrix, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+
+
 def jpeg(image: np.ndarray, quality: float, rng: Generator) -> np.ndarray:
     return _recode(image, quality, ".jpg")
 
@@ -33,11 +46,11 @@ def webp(image: np.ndarray, quality: float, rng: Generator) -> np.ndarray:
 
 
 def crop(image: np.ndarray, share: float, rng: Generator) -> np.ndarray:
-    return _window(image, share, *rng.random(2))
+    return window(image, share, *rng.random(2))
 
 
 def centre_crop(image: np.ndarray, share: float, rng: Generator) -> np.ndarray:
-    return resize(_window(image, share, 0.5, 0.5), *image.shape[:2])
+    return resize(window(image, share, 0.5, 0.5), *image.shape[:2])
 
 
 def rescale(image: np.ndarray, factor: float, rng: Generator) -> np.ndarray:
@@ -51,13 +64,7 @@ def down_and_up(image: np.ndarray, factor: float, rng: Generator) -> np.ndarray:
 def rotate(image: np.ndarray, degrees: float, rng: Generator) -> np.ndarray:
     """Turn and zoom in, as a photo editor straightens: padded corners would show the model the image's size."""
     zoom = math.cos(math.radians(degrees)) + abs(math.sin(math.radians(degrees)))
-
-    def turn(strip: np.ndarray) -> np.ndarray:
-        height, width = strip.shape[:2]
-        matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, zoom)
-        return cv2.warpAffine(strip, matrix, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
-
-    return _in_strips(turn, image)
+    return _in_strips(lambda strip: turn(strip, degrees, zoom), image)
 
 
 def blur(image: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
@@ -97,26 +104,27 @@ def screenshot(image: np.ndarray, zoom: float, rng: Generator) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Operation:
-    """An operation, and the ranges that the simulator draws its amount from."""
+    """An operation, and the ranges that the simulator draws its amount from. A curriculum starts near `mildest`."""
 
     apply: Callable[[np.ndarray, float, Generator], np.ndarray]
+    mildest: float
     usual: tuple[float, float]
     harsh: tuple[float, float]
 
 
 # The harsh ranges reach just past the detection challenge's conditions.
 OPERATIONS = {
-    "jpeg": Operation(jpeg, usual=(35, 95), harsh=(25, 95)),
-    "webp": Operation(webp, usual=(35, 95), harsh=(25, 95)),
-    "crop": Operation(crop, usual=(0.78, 0.98), harsh=(0.7, 0.98)),
-    "resize": Operation(rescale, usual=(0.55, 1.25), harsh=(0.22, 1.0)),
-    "rotate": Operation(rotate, usual=(-8, 8), harsh=(-8, 8)),
-    "blur": Operation(blur, usual=(0.25, 1.5), harsh=(0.25, 2.2)),
-    "noise": Operation(noise, usual=(0.002, 0.02), harsh=(0.01, 0.11)),
-    "colour": Operation(colour_jitter, usual=(0.25, 0.25), harsh=(0.25, 0.25)),
-    "greyscale": Operation(greyscale, usual=(0, 0), harsh=(0, 0)),
-    "sharpen": Operation(upscale_and_sharpen, usual=(1.2, 2), harsh=(1.2, 3)),
-    "screenshot": Operation(screenshot, usual=(0.7, 1.3), harsh=(0.5, 1.3)),
+    "jpeg": Operation(jpeg, mildest=95, usual=(35, 95), harsh=(25, 95)),
+    "webp": Operation(webp, mildest=95, usual=(35, 95), harsh=(25, 95)),
+    "crop": Operation(crop, mildest=1, usual=(0.78, 0.98), harsh=(0.7, 0.98)),
+    "resize": Operation(rescale, mildest=1, usual=(0.55, 1.25), harsh=(0.22, 1.0)),
+    "rotate": Operation(rotate, mildest=0, usual=(-8, 8), harsh=(-8, 8)),
+    "blur": Operation(blur, mildest=0, usual=(0.25, 1.5), harsh=(0.25, 2.2)),
+    "noise": Operation(noise, mildest=0, usual=(0.002, 0.02), harsh=(0.01, 0.11)),
+    "colour": Operation(colour_jitter, mildest=0, usual=(0.25, 0.25), harsh=(0.25, 0.25)),
+    "greyscale": Operation(greyscale, mildest=1, usual=(0, 0), harsh=(0, 0)),
+    "sharpen": Operation(upscale_and_sharpen, mildest=1, usual=(1.2, 2), harsh=(1.2, 3)),
+    "screenshot": Operation(screenshot, mildest=1, usual=(0.7, 1.3), harsh=(0.5, 1.3)),
 }
 
 
@@ -127,12 +135,6 @@ def _recode(image: np.ndarray, quality: float, suffix: str) -> np.ndarray:
         return cv2.cvtColor(recoded, cv2.COLOR_BGR2RGB)
 
     return _in_strips(encode_and_decode, image)
-
-
-def _window(image: np.ndarray, share: float, down: float, across: float) -> np.ndarray:
-    height, width = (max(1, round(side * share)) for side in image.shape[:2])
-    top, left = int((image.shape[0] - height) * down), int((image.shape[1] - width) * across)
-    return np.ascontiguousarray(image[top : top + height, left : left + width])
 
 
 def _in_strips(change: Callable[[np.ndarray], np.ndarray], image: np.ndarray) -> np.ndarray:

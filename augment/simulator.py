@@ -15,6 +15,7 @@ class Simulator(BaseModel):
     min_operations: PositiveInt = 1
     max_operations: PositiveInt = 3
     severity: Literal["auto", "usual", "harsh"] = "auto"
+    curriculum: bool = False
     operations: tuple[str, ...] = Field(default=tuple(OPERATIONS), min_length=1)
 
     @field_validator("operations")
@@ -31,13 +32,16 @@ class Simulator(BaseModel):
             raise ValueError("min_operations is above max_operations")
         return self
 
-    def __call__(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """All randomness comes from `rng`, so a view can be made again anywhere."""
+    def __call__(self, image: np.ndarray, rng: np.random.Generator, progress: float = 1) -> np.ndarray:
+        """All randomness comes from `rng`, so a view can be made again anywhere. `progress` is that of training."""
         if rng.random() >= self.probability:
             return image
-        length = rng.integers(self.min_operations, self.max_operations + 1)
+        fewest, most, easing = self.min_operations, self.max_operations, 0.0
+        if self.curriculum and progress < 0.6:
+            fewest, most, easing = (0, 1, 2 / 3) if progress < 0.25 else (1, min(2, most), 1 / 3)
+        length = rng.integers(fewest, most + 1)
         for position in rng.permutation(len(self.operations))[:length]:
             operation = OPERATIONS[self.operations[position]]
-            amounts = operation.harsh if self.severity == "harsh" else operation.usual
-            image = operation.apply(image, rng.uniform(*amounts), rng)
+            amount = rng.uniform(*operation.harsh if self.severity == "harsh" else operation.usual)
+            image = operation.apply(image, amount + easing * (operation.mildest - amount), rng)
         return image

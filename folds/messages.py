@@ -8,3 +8,8 @@ def some(items: Iterable[object], most: int = 5) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def first_sentence(error: Exception) -> str:
+    """Of a library's error, whose advice is rarely meant for our user."""
+    return str(error).strip().partition("\n")[0].partition(". ")[0]

@@ -5,7 +5,6 @@ Any timm name works. To let a new family share its frozen stages between folds, 
 
 import difflib
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import timm
@@ -13,58 +12,14 @@ import torch
 from timm.models import ConvNeXt, EfficientNet, VisionTransformer
 from torch import nn
 
-from models.pooling import pool
+from folds.messages import first_sentence
+from models.checkpoints import read_checkpoint
+from models.stages import Stage, Unsplit
 
 FAMILIES = ("efficientnet", "convnext", "vit")
 SMALLEST_SIZE = 32
 # What comes before the first block, and the blocks of each stage.
 Split = tuple[nn.Module, list[list[nn.Module]]]
-
-
-class Stage(nn.Module):
-    """Layers in a row. Returns what the next stage takes, and the pooled output of every layer for the head."""
-
-    def __init__(self, layers: Iterable[nn.Module], correlations: bool, prefix_tokens: int = 0) -> None:
-        super().__init__()
-        self.layers, self.correlations, self.prefix_tokens = nn.ModuleList(layers), correlations, prefix_tokens
-
-    def forward(self, activations: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        pooled = []
-        for layer in self.layers:
-            activations = layer(activations)
-            positions = activations.flatten(2).mT if activations.ndim == 4 else activations[:, self.prefix_tokens :]
-            pooled.append(pool(positions, self.correlations and layer is self.layers[-1]))
-        if self.prefix_tokens:
-            pooled.append(activations[:, 0].float())
-        return activations, pooled
-
-
-class Unsplit(nn.Module):
-    """A whole model as one stage, pooled wherever timm taps it."""
-
-    def __init__(self, model: Any, correlations: bool) -> None:
-        super().__init__()
-        self.model, self.correlations, self.depths = model, correlations, len(model.feature_info)
-
-    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        maps = self.model(images)[: self.depths]
-        channels_last = getattr(self.model, "output_fmt", None) == "NHWC"
-        return maps[-1], [
-            pool(tap.flatten(1, 2) if channels_last else tap.flatten(2).mT, self.correlations) for tap in maps
-        ]
-
-    def keep(self, depth: int, frozen: int, size: int) -> None:
-        """Drop the taps past `depth`, and train only the parameters that the first `frozen` taps do not depend on."""
-        self.depths = depth
-        _, pooled = self.eval()(torch.zeros(1, 3, size, size))
-        parameters = list(self.parameters())
-
-        def feeds(taps: list[torch.Tensor]) -> list[bool]:
-            total = sum((tap.sum() for tap in taps), torch.zeros((), requires_grad=True))
-            return [g is not None for g in torch.autograd.grad(total, parameters, retain_graph=True, allow_unused=True)]
-
-        for parameter, early, used in zip(parameters, feeds(pooled[:frozen]), feeds(pooled), strict=True):
-            parameter.requires_grad_(used and not early)
 
 
 class Tokens(nn.Module):
@@ -108,19 +63,24 @@ def fitting_size(name: str, wanted: int) -> int:
     return max(1, round(wanted / patch)) * patch
 
 
-def load_backbone(name: str, size: int, pretrained: bool, correlations: bool) -> tuple[list[nn.Module], Any]:
-    """The stages, and timm's settings for these weights."""
+def load_backbone(name: str, size: int, start: bool | str) -> tuple[list[Stage] | Unsplit, Any]:
+    """The stages, and the weights' `mean` and `std`. `start` is a checkpoint, or whether to use timm's weights."""
     options: dict[str, Any] = {"img_size": size} if _fixed_size(name) else {}
+    if isinstance(start, str):
+        options |= {"num_classes": 0, "pretrained_cfg_overlay": {"state_dict": read_checkpoint(start, _outline(name))}}
     split = SPLITTERS.get(type(_outline(name)))
     if split is None:
         # Of a transformer's blocks, timm taps only the last three unless told otherwise.
         taps = tuple(range(len(_outline(name, features_only=True).feature_info.info)))
-        model = _create(name, pretrained, options | {"features_only": True, "out_indices": taps})
-        return [Unsplit(model, correlations)], model.pretrained_cfg
-    model = _create(name, pretrained, options)
+        model = _create(name, start, options | {"features_only": True, "out_indices": taps})
+    else:
+        model = _create(name, start, options)
+    config = {key: model.pretrained_cfg[key] for key in ("mean", "std")}
+    model.pretrained_cfg = model.default_cfg = config  # or each fold's copy would carry the checkpoint
+    if split is None:
+        return Unsplit(model), config
     entry, (first, *rest) = split(model)
-    prefix_tokens = getattr(model, "num_prefix_tokens", 0)
-    return [Stage(layers, correlations, prefix_tokens) for layers in [[entry, *first], *rest]], model.pretrained_cfg
+    return [Stage(layers, getattr(model, "num_prefix_tokens", 0)) for layers in [[entry, *first], *rest]], config
 
 
 def _split_convnext(model: Any) -> Split:
@@ -128,10 +88,8 @@ def _split_convnext(model: Any) -> Split:
 
 
 def _split_efficientnet(model: Any) -> Split:
-    return nn.Sequential(model.conv_stem, model.bn1), [
-        *map(list, model.blocks),
-        [nn.Sequential(model.conv_head, model.bn2)],
-    ]
+    last: list[nn.Module] = [nn.Sequential(model.conv_head, model.bn2)]
+    return nn.Sequential(model.conv_stem, model.bn1), [*map(list, model.blocks), last]
 
 
 def _split_vit(model: Any) -> Split:
@@ -151,11 +109,13 @@ def _outline(name: str, **options: Any) -> Any:
         return timm.create_model(name, **options)
 
 
-def _create(name: str, pretrained: bool, options: dict[str, Any]) -> Any:
+def _create(name: str, start: bool | str, options: dict[str, Any]) -> Any:
     try:
-        return timm.create_model(name, pretrained=pretrained, **options)
+        return timm.create_model(name, pretrained=bool(start), **options)
     except Exception as error:  # the hub's client, its HTTP library and timm each raise their own kinds
-        cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+        cause = first_sentence(error)
+        if isinstance(start, str):
+            raise ValueError(f"the weights {start} do not fit {name} ({cause})") from error
         raise OSError(f"cannot get the pretrained weights of {name} ({cause}); is huggingface.co in reach?") from error
 
 

@@ -1,27 +1,26 @@
 """A detector is a frozen trunk, which all folds share, under one trainable top per fold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
-from models.backbones import Unsplit, load_backbone
+from models.backbones import load_backbone
+from models.pooling import Pooling
 from models.settings import MemberSettings
-
-# Where the trunk leaves off: the activations for the top's stages, and the pooled features so far.
-Handover = tuple[torch.Tensor, list[torch.Tensor]]
+from models.stages import Handover, Stage, Unsplit
 
 
 class Trunk(nn.Module):
     mean: torch.Tensor
     std: torch.Tensor
 
-    def __init__(self, stages: list[nn.Module], config: Any) -> None:
+    def __init__(self, stages: list[nn.Module], mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
         self.stages = nn.ModuleList(stages)
-        for name in ("mean", "std"):
-            self.register_buffer(name, 255 * torch.tensor(config[name]).view(3, 1, 1))
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, 255.0 * torch.tensor(values).view(3, 1, 1))
         self.requires_grad_(False).eval()
 
     def forward(self, pixels: torch.Tensor) -> Handover:
@@ -30,30 +29,45 @@ class Trunk(nn.Module):
 
 
 class Top(nn.Module):
-    """The trainable stages, if any, and a linear head over the pooled features of every depth."""
+    """The trainable stages, if any, and the head over the pooled features."""
 
     def __init__(self, stages: list[nn.Module], features: int, classes: int, settings: MemberSettings) -> None:
         super().__init__()
         self.stages, self.features = nn.ModuleList(stages), features
-        linear = nn.Linear(features, classes)
+        # Many depths differ widely in scale. One embedding does not, and a large model's batches are too small for it.
+        by_feature = settings.pooling == "depths" or settings.frozen
+        layers: list[nn.Module] = [nn.BatchNorm1d(features, affine=False) if by_feature else nn.LayerNorm(features)]
+        if settings.hidden:
+            layers += [nn.Linear(features, settings.hidden), nn.GELU()]
+        linear = nn.Linear(settings.hidden or features, classes)
         # A random head would send random gradients into the pretrained stages.
         nn.init.zeros_(linear.weight)
         nn.init.zeros_(linear.bias)
-        self.head = nn.Sequential(nn.BatchNorm1d(features, affine=False), nn.Dropout(settings.dropout), linear)
+        self.head = nn.Sequential(*layers, nn.Dropout(settings.dropout), linear)
 
     def forward(self, activations: torch.Tensor, pooled: list[torch.Tensor]) -> torch.Tensor:
-        _, deeper = _descend(self.stages, activations)
-        with torch.autocast(activations.device.type, enabled=False):  # half-precision logits would tie
-            return self.head(torch.cat(pooled + deeper, 1))
+        return self.classify(self.embed(activations, pooled))
+
+    def embed(self, activations: torch.Tensor, pooled: list[torch.Tensor]) -> torch.Tensor:
+        return torch.cat(pooled + _descend(self.stages, activations)[1], 1)
+
+    def classify(self, features: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(features.device.type, enabled=False):  # half-precision logits would tie
+            return self.head(features)
+
+    def parameters_by_depth(self) -> list[list[nn.Parameter]]:
+        """The backbone's trainable parameters, from the input onwards."""
+        stages: Iterable[Any] = self.stages
+        return [parameters for stage in stages for parameters in stage.parameters_by_depth()]
 
 
 def build_detector(settings: MemberSettings, classes: int, download: bool) -> tuple[Trunk, Top]:
     """From resolved settings. Without `download` the weights are random, ready for saved ones."""
-    size = int(settings.size)
+    size, start = int(settings.size), download and settings.pretrained and (settings.weights or True)
     try:
-        stages, config = load_backbone(settings.backbone, size, download and settings.pretrained, settings.correlations)
-        frozen, trainable = _cut(stages, settings)
-        trunk = Trunk(frozen, config)
+        backbone, config = load_backbone(settings.backbone, size, start)
+        frozen, trainable = _cut(backbone, settings)
+        trunk = Trunk(frozen, settings.mean or config["mean"], settings.std or config["std"])
         with torch.no_grad():
             activations, pooled = trunk(torch.zeros(1, size, size, 3))
             _, deeper = _descend((stage.eval() for stage in trainable), activations)
@@ -62,16 +76,26 @@ def build_detector(settings: MemberSettings, classes: int, download: bool) -> tu
     return trunk, Top(trainable, sum(features.shape[1] for features in pooled + deeper), classes, settings).eval()
 
 
-def _cut(stages: list[nn.Module], settings: MemberSettings) -> tuple[list[nn.Module], list[nn.Module]]:
-    """The frozen stages and the trainable ones."""
-    whole = stages[0] if isinstance(stages[0], Unsplit) else None
-    available = whole.depths if whole else len(stages)
+def count_parameters(trunk: Trunk, tops: list[Top]) -> int:
+    return sum(parameter.numel() for part in [trunk, *tops] for parameter in part.parameters())
+
+
+def _cut(backbone: list[Stage] | Unsplit, settings: MemberSettings) -> tuple[list[nn.Module], list[nn.Module]]:
+    """The frozen stages and the trainable ones, each told what to pool."""
+    available = backbone.depths if isinstance(backbone, Unsplit) else len(backbone)
     depth = available if settings.depth == "all" else min(settings.depth, available)
     frozen = 0 if settings.trainable == "all" else max(0, depth - settings.trainable)
-    if whole is None:
-        return stages[:frozen], stages[frozen:depth]
-    whole.keep(depth, frozen, int(settings.size))
-    return (stages, []) if settings.frozen else ([], stages)
+    pooling = Pooling(settings.pooling, settings.correlations)
+    if isinstance(backbone, Unsplit):
+        backbone.pooling = pooling
+        backbone.keep(depth, frozen, int(settings.size))
+        if settings.checkpointing:
+            backbone.use_checkpointing()
+        return ([backbone], []) if settings.frozen else ([], [backbone])
+    for number, stage in enumerate(backbone, 1):
+        stage.pooling = pooling if settings.pooling == "depths" or number == depth else Pooling("none")
+        stage.checkpointing = settings.checkpointing
+    return [*backbone[:frozen]], [*backbone[frozen:depth]]
 
 
 def _descend(stages: Iterable[nn.Module], activations: torch.Tensor) -> Handover:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from augment.views import flip_views, square
+from augment.views import View, flip_views
 from models.detector import Top, Trunk
 from models.device import Device
 from models.pixels import Images, in_batches, prepare
@@ -20,15 +20,20 @@ class Member:
     trunk: Trunk
     tops: list[Top]
 
+    @property
+    def shown(self) -> tuple[View, int]:
+        """Members that agree on this share their pixels."""
+        return self.settings.view, int(self.settings.size)
+
     @torch.inference_mode()
-    def logits(self, squares: Sequence[np.ndarray], device: Device) -> np.ndarray:
-        """The mean over flips and folds."""
-        parts = []
+    def logits(self, images: Sequence[list[np.ndarray]], device: Device) -> np.ndarray:
+        """The mean over each image's squares, their flips and the folds."""
+        parts, squares = [], [square for image in images for square in image]
         for batch in in_batches(squares, device.batch_size(int(self.settings.size))):
             with device.autocast():
                 handovers = map(self.trunk, flip_views(to_device(batch, device), self.settings.flip))
                 parts.append(torch.stack([top(*handover) for handover in handovers for top in self.tops]).mean(0))
-        return torch.cat(parts).cpu().numpy()
+        return torch.cat(parts).unflatten(0, (len(images), -1)).mean(1).cpu().numpy()
 
 
 def to_device(squares: Sequence[np.ndarray], device: Device) -> torch.Tensor:
@@ -39,17 +44,15 @@ def member_logits(
     members: Sequence[Member], images: Images, views: Sequence[tuple[int, str]], device: Device, title: str
 ) -> np.ndarray:
     """Logits of (member, view, class), for views given as (image, condition)."""
-    sizes = {int(member.settings.size) for member in members}
+    ways = {member.shown for member in members}
 
-    def squares(view: tuple[int, str]) -> dict[int, np.ndarray]:
+    def squares(view: tuple[int, str]) -> dict[tuple[View, int], list[np.ndarray]]:
         image = images.under(*view)
-        return {size: square(image, size) for size in sizes}
+        return {(way, size): way.for_testing(image, size) for way, size in ways}
 
-    parts = []
+    parts, batches = [], in_batches(views, device.batch_size(min(size for _, size in ways)))
     with tqdm(total=len(views), desc=title, unit="image", leave=False) as bar:
-        for batch in prepare(squares, in_batches(views, device.batch_size(min(sizes))), ahead=not device.is_cpu):
-            parts.append(
-                [member.logits([view[int(member.settings.size)] for view in batch], device) for member in members]
-            )
+        for batch in prepare(squares, batches, ahead=not device.is_cpu):
+            parts.append([member.logits([view[member.shown] for view in batch], device) for member in members])
             bar.update(len(batch))
     return np.concatenate(parts, 1)

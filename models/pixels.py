@@ -10,13 +10,13 @@ import cv2
 import numpy as np
 
 from augment.conditions import CONDITIONS
-from augment.simulator import Simulator
 from augment.views import random_flip
 from folds.decode import decode, usable_cores
+from models.settings import MemberSettings
 
 CACHE_BYTES = 2 * 2**30
 Job = TypeVar("Job")
-View = TypeVar("View")
+Made = TypeVar("Made")
 
 
 def seeded(*keys: int | str) -> np.random.Generator:
@@ -46,21 +46,23 @@ class Images:
         """The same pixels for every member, so that their logits can be voted."""
         return CONDITIONS[condition](self[row], seeded(self.seed, condition, row))
 
-    def simulated(self, row: int, simulator: Simulator, flip: bool, *draw: int) -> np.ndarray:
-        rng = seeded(self.seed, "training", row, *draw)
-        image = simulator(self[row], rng)
-        return random_flip(image, rng) if flip else image
+    def for_training(self, row: int, settings: MemberSettings, draw: Sequence[int], progress: float = 1) -> np.ndarray:
+        """A degraded square and, for paired training, a clean one; each `draw` gives other ones."""
+        rng, image = seeded(self.seed, "training", row, *draw), self[row]
+        versions = [settings.simulator(image, rng, progress), *[image] * settings.paired]
+        versions = [random_flip(version, rng) if settings.flip else version for version in versions]
+        return np.stack([settings.view.for_training(version, int(settings.size), rng) for version in versions])
 
 
 def in_batches(jobs: Sequence[Job], size: int) -> list[Sequence[Job]]:
     return [jobs[start : start + size] for start in range(0, len(jobs), size)]
 
 
-def prepare(make: Callable[[Job], View], batches: Iterable[Iterable[Job]], ahead: bool) -> Iterator[list[View]]:
+def prepare(make: Callable[[Job], Made], batches: Iterable[Iterable[Job]], ahead: bool) -> Iterator[list[Made]]:
     """Make each batch's views on all cores. Work `ahead` only for a GPU: on a CPU it would stall torch's threads."""
     cv2.setNumThreads(0)
     with ThreadPoolExecutor(usable_cores()) as pool:
-        waiting: list[Iterator[View]] = []
+        waiting: list[Iterator[Made]] = []
         for batch in batches:
             waiting.append(pool.map(make, batch))
             if len(waiting) > 2 * ahead:

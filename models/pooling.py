@@ -1,9 +1,27 @@
 """What the head sees of each depth. A generator's traces lie in texture statistics, and mostly in early layers."""
 
+from dataclasses import dataclass
+from typing import Literal
+
 import torch
+from torch.nn.functional import layer_norm
 
 # The pairs grow with the square of the width, and wide stages have too few positions to estimate them.
 MOST_CORRELATED_CHANNELS = 112
+
+
+@dataclass(frozen=True)
+class Pooling:
+    kind: Literal["depths", "last", "none"] = "none"
+    correlations: bool = False
+
+
+def pool_last(tokens: torch.Tensor, prefix_tokens: int) -> list[torch.Tensor]:
+    """The usual embedding: the mean over positions, and any class token, after a transformer's final norm."""
+    if not prefix_tokens:
+        return [tokens.float().mean(1)]
+    tokens = layer_norm(tokens.float(), tokens.shape[-1:])  # the head can learn the norm's scale and shift
+    return [tokens[:, 0], tokens[:, prefix_tokens:].mean(1)]
 
 
 def pool(positions: torch.Tensor, correlations: bool) -> torch.Tensor:

@@ -3,9 +3,19 @@
 import math
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from augment.simulator import Simulator
+from augment.views import View
 from models.backbones import fitting_size
 
 Auto = Literal["auto"]
@@ -22,17 +32,25 @@ class MemberSettings(BaseModel):
 
     backbone: str
     pretrained: bool = True
+    weights: str = ""
+    mean: tuple[float, float, float] | None = None
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     depth: PositiveInt | Literal["all"] = "all"
     trainable: NonNegativeInt | Literal["all"] = 0
+    pooling: Literal["depths", "last"] = "depths"
     correlations: bool = True
+    hidden: NonNegativeInt = 0
 
     size: PositiveInt | Auto = "auto"
     scale: PositiveFloat = 2
     max_size: PositiveInt = 224
     flip: bool = True
+    view: View = View()
 
     simulator: Simulator = Simulator()
     train_views: PositiveInt = 4
+    paired: bool = False
+    consistency: NonNegativeFloat = 0.2
     mixup: NonNegativeFloat = 0.2
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     dropout: float = Field(default=0.0, ge=0, lt=1)
@@ -43,7 +61,20 @@ class MemberSettings(BaseModel):
     head_lr: PositiveFloat | Auto = "auto"
     weight_decay: NonNegativeFloat = 0.05
     head_decay: NonNegativeFloat | Auto = "auto"
+    layer_decay: float = Field(default=1.0, gt=0, le=1)
+    frozen_epochs: NonNegativeInt = 0
+    warm_up: float = Field(default=0.05, ge=0, le=1)
     restarts: NonNegativeInt = 0
+    clip: NonNegativeFloat = 0
+    ema: float = Field(default=0.0, ge=0, lt=1)
+    accumulate: PositiveInt = 1
+    checkpointing: bool = False
+
+    @model_validator(mode="after")
+    def _needs_pixels(self) -> Self:
+        if self.frozen and (self.paired or self.simulator.curriculum):
+            raise ValueError("paired views and a curriculum need a member with `trainable` above 0")
+        return self
 
     @property
     def frozen(self) -> bool:

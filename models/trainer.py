@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from augment.views import flip_views, square
-from models.detector import Handover, Top, build_detector
+from augment.views import flip_views
+from models.detector import Top, build_detector
 from models.device import Device
 from models.inference import Member, member_logits, to_device
 from models.pixels import Images, in_batches, prepare, seeded
 from models.settings import MemberSettings
+from models.stages import Handover
 from models.training import DIVERGED, Samples, fit
 
 
@@ -42,17 +43,17 @@ class TrainedFold:
 class Trainer:
     """A frozen member's folds all train on one table of features, which `extract_features` fills.
 
-    Its rows are the validation views, then their mirror images, then the simulated training views.
+    Its rows are the validation views, once for each test-time square and flip, then the simulated training views.
     A view that validates its own fold is also a training sample for the others.
     """
 
     def __init__(self, name: str, settings: MemberSettings, data: TrainingSet, device: Device) -> None:
         self.name, self.settings, self.data, self.device = name, settings, data, device
-        self.size = int(settings.size)
         torch.manual_seed(data.images.seed)
         self.trunk, self.untrained = build_detector(settings, int(data.labels.max()) + 1, download=True)
+        self.showings = settings.view.test_count * (1 + settings.flip)
         simulated = np.tile(np.arange(len(data.images)), settings.train_views)
-        self.feature_images = np.concatenate([*[data.view_images] * (1 + settings.flip), simulated])
+        self.feature_images = np.concatenate([*[data.view_images] * self.showings, simulated])
 
     @property
     def feature_shape(self) -> tuple[int, int]:
@@ -60,25 +61,29 @@ class Trainer:
 
     @torch.inference_mode()
     def extract_features(self, table: np.ndarray) -> None:
-        data, device, flip = self.data, self.device, self.settings.flip
-        views = len(data.view_images)
-        simulated_from = views * (1 + flip)
+        data, device, settings = self.data, self.device, self.settings
+        views, size = len(data.view_images), int(settings.size)
+        simulated_from = views * self.showings
 
         def make(row: int) -> np.ndarray:
             image = int(self.feature_images[row])
             if row < views:
-                return square(data.images.under(image, str(data.view_conditions[row])), self.size)
-            return self._simulated(image, (row - simulated_from) // len(data.images))
+                return np.stack(
+                    settings.view.for_testing(data.images.under(image, str(data.view_conditions[row])), size)
+                )
+            return data.images.for_training(image, settings, [(row - simulated_from) // len(data.images)])
 
         device.place(self.trunk)
-        size = device.batch_size(self.size)
-        batches = in_batches(range(views), size) + in_batches(range(simulated_from, len(table)), size)
+        parts = range(views), range(simulated_from, len(table))
+        batches = [batch for part in parts for batch in in_batches(part, device.batch_size(size))]
         with tqdm(total=len(table), desc=f"{self.name} features", unit="view", leave=False) as bar:
             for rows, squares in zip(batches, prepare(make, batches, ahead=not device.is_cpu), strict=True):
-                for mirrored, pixels in enumerate(flip_views(to_device(squares, device), flip and rows[0] < views)):
+                flip = settings.flip and rows[0] < views
+                showings = (shown for one in to_device(squares, device).unbind(1) for shown in flip_views(one, flip))
+                for showing, pixels in enumerate(showings):
                     with device.autocast():
                         _, pooled = self.trunk(pixels)
-                    start = rows[0] + mirrored * views
+                    start = rows[0] + showing * views
                     table[start : start + len(rows)] = torch.cat(pooled, 1).cpu().numpy()
                     bar.update(len(rows))
 
@@ -92,26 +97,26 @@ class Trainer:
         history = fit(top, samples, self.settings, device, rng, title)
         held = np.flatnonzero(data.folds[data.view_images] == fold)
         if features is None:
-            logits = member_logits(
-                [Member(self.settings, self.trunk, [top])], data.images, data.views(held), device, title
-            )[0]
+            member = Member(self.settings, self.trunk, [top])
+            logits = member_logits([member], data.images, data.views(held), device, title)[0]
         else:
             logits = self._feature_logits(top, held, features)
         if not np.isfinite(logits).all():
             raise ValueError(f"{title}: the trained model's logits are not finite; {DIVERGED}")
         return TrainedFold(top, history, held, logits)
 
-    def _simulated(self, image: int, *draw: int) -> np.ndarray:
-        return square(self.data.images.simulated(image, self.settings.simulator, self.settings.flip, *draw), self.size)
-
     def _pixel_samples(self, fold: int) -> Samples:
-        images = np.flatnonzero(self.data.folds != fold)
+        images, settings = np.flatnonzero(self.data.folds != fold), self.settings
 
         def load(epoch: int, batches: np.ndarray) -> Iterator[torch.Tensor]:
-            # The step is part of the seed, since a small class's images come round again within an epoch.
-            jobs = ([(image, epoch, step) for image in images[batch].tolist()] for step, batch in enumerate(batches))
-            for squares in prepare(lambda job: self._simulated(*job), jobs, ahead=not self.device.is_cpu):
-                yield to_device(squares, self.device)
+            def make(job: tuple[int, int]) -> np.ndarray:
+                image, step = job
+                progress = (epoch + step / len(batches)) / int(settings.epochs)
+                # The step is part of the seed, since a small class's images come round again within an epoch.
+                return self.data.images.for_training(image, settings, [epoch, step], progress)
+
+            jobs = ([(image, step) for image in images[batch].tolist()] for step, batch in enumerate(batches))
+            return (to_device(squares, self.device) for squares in prepare(make, jobs, ahead=not self.device.is_cpu))
 
         return Samples(self.data.labels[images], load, self.device.place(self.trunk))
 
@@ -119,13 +124,13 @@ class Trainer:
         rows = np.flatnonzero(self.data.folds[self.feature_images] != fold)
 
         def load(epoch: int, batches: np.ndarray) -> Iterator[torch.Tensor]:
-            return (self._load(features, rows[batch]) for batch in batches)
+            return (self._load(features, rows[batch])[:, None] for batch in batches)
 
         return Samples(self.data.labels[self.feature_images[rows]], load, _as_handover)
 
     @torch.inference_mode()
     def _feature_logits(self, top: Top, views: np.ndarray, features: np.ndarray) -> np.ndarray:
-        offsets = np.arange(1 + self.settings.flip) * len(self.data.view_images)
+        offsets = np.arange(self.showings) * len(self.data.view_images)
         parts = [
             torch.stack([top(*_as_handover(self._load(features, batch + offset))) for offset in offsets]).mean(0)
             for batch in np.array_split(views, len(views) // 1024 + 1)

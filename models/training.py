@@ -1,28 +1,32 @@
-"""The one training loop: MixUp, label smoothing, AdamW and a cosine schedule, on pixels or on frozen features."""
+"""The one training loop, on pixels or on frozen features, with MixUp and label smoothing."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.functional import cosine_similarity, cross_entropy
 from tqdm import tqdm
 
 from augment.mixup import mixup
-from models.detector import Handover, Top
+from models.detector import Top
 from models.device import Device
+from models.optimizer import Optimizer
 from models.settings import MemberSettings
+from models.stages import Handover
 
 DIVERGED = "lower lr or head_lr, or try --set precision=float32"
-WARM_UP = 0.05
 SETTLING_BATCHES = 30
 
 
 @dataclass(frozen=True)
 class Samples:
-    """A fold's training samples. `load` turns an epoch's batches of sample numbers into float inputs."""
+    """A fold's training samples. `load` turns an epoch's batches of sample numbers into float inputs.
+
+    Inputs are (sample, view, ...): one view of each sample or, if paired, a degraded and a clean one.
+    """
 
     labels: np.ndarray
     load: Callable[[int, np.ndarray], Iterable[torch.Tensor]]
@@ -35,10 +39,9 @@ def fit(
     """Train `top` in place and return each epoch's loss. The last epoch is kept, so no validation row has a say."""
     epochs, classes = int(settings.epochs), int(samples.labels.max()) + 1
     batch_size = max(2, min(int(settings.batch_size), len(samples.labels)))
-    steps = max(1, len(samples.labels) // batch_size)
-    optimizer = _optimizer(top, settings)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate(step, epochs * steps, settings.restarts))
-    scaler = torch.amp.GradScaler(device.target.type, enabled=device.dtype == torch.float16)
+    updates = max(1, len(samples.labels) // (batch_size * settings.accumulate))
+    steps = updates * settings.accumulate
+    optimizer = Optimizer(top, settings, device, epochs * updates)
     targets = torch.eye(classes, device=device.target)
 
     def batches(epoch: int, count: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
@@ -46,38 +49,32 @@ def fit(
         for inputs, batch in zip(samples.load(epoch, numbers), numbers, strict=True):
             yield inputs, targets[samples.labels[batch]]
 
-    def forward(inputs: torch.Tensor) -> torch.Tensor:
-        with device.autocast():
-            return top(*samples.through_trunk(inputs))
+    def forward(inputs: torch.Tensor, backbone_learns: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
+        with device.autocast(), torch.set_grad_enabled(backbone_learns):
+            features = top.embed(*samples.through_trunk(inputs.flatten(0, 1)))
+        return features.unflatten(0, inputs.shape[:2]), top.classify(features).unflatten(0, inputs.shape[:2])
 
     history = []
     device.ready_for_training(top.train())
     with tqdm(total=epochs * steps, desc=title, unit="step", leave=False) as bar:
         for epoch in range(epochs):
             total = 0.0
-            for batch in batches(epoch, steps):
+            for step, batch in enumerate(batches(epoch, steps), 1):
                 inputs, mixed = mixup(*batch, settings.mixup, rng)
-                loss = nn.functional.cross_entropy(forward(inputs), mixed, label_smoothing=settings.label_smoothing)
-                optimizer.zero_grad()
-                scaler.scale(loss).backward()
-                scaler.step(optimizer)
-                scaler.update()
-                schedule.step()
+                loss = _loss(*forward(inputs, backbone_learns=epoch >= settings.frozen_epochs), mixed, settings)
+                optimizer.backward(loss)
+                if step % settings.accumulate == 0:
+                    optimizer.step()
                 total += loss.item()
                 if not math.isfinite(total):
                     raise ValueError(f"{title}: the loss is not finite in epoch {epoch + 1}; {DIVERGED}")
                 bar.update()
             history.append({"epoch": epoch + 1, "loss": total / steps})
             bar.set_postfix(loss=f"{total / steps:.3f}", refresh=False)
+    optimizer.finish()
     _settle_norms(top, forward, (inputs for inputs, _ in batches(epochs, SETTLING_BATCHES)))
     top.eval()
     return history
-
-
-def rate(step: int, steps: int, restarts: int) -> float:
-    """The share of the full learning rate: a short warm-up, then a cosine that starts again `restarts` times."""
-    progress = (step * (restarts + 1) % steps) / steps
-    return min(1.0, (step + 1) / (WARM_UP * steps)) * (1 + math.cos(math.pi * progress)) / 2
 
 
 def balanced_draw(labels: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -88,14 +85,13 @@ def balanced_draw(labels: np.ndarray, count: int, rng: np.random.Generator) -> n
     return np.stack(draws, 1).ravel()[:count]
 
 
-def _optimizer(top: Top, settings: MemberSettings) -> torch.optim.AdamW:
-    backbone = [parameter for parameter in top.stages.parameters() if parameter.requires_grad]
-    groups: list[dict[str, Any]] = [
-        {"params": list(top.head.parameters()), "lr": settings.head_lr, "weight_decay": settings.head_decay},
-        {"params": [weight for weight in backbone if weight.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [bias for bias in backbone if bias.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, settings.lr, fused=True)
+def _loss(
+    features: torch.Tensor, logits: torch.Tensor, targets: torch.Tensor, settings: MemberSettings
+) -> torch.Tensor:
+    losses = [cross_entropy(view, targets, label_smoothing=settings.label_smoothing) for view in logits.unbind(1)]
+    if settings.paired:
+        losses.append(settings.consistency * (1 - cosine_similarity(features[:, 0], features[:, 1])).mean())
+    return torch.stack(losses).sum()
 
 
 @torch.no_grad()

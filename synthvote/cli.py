@@ -22,7 +22,9 @@ METRIC_NAMES = "robust_auc, auc, accuracy, balanced_accuracy, f1 or log_loss"
 
 Data = Annotated[Path, Argument(metavar="DATA", help="Class folders, a train/test tree, or a CSV of paths and labels.")]
 Run = Annotated[Path, Option("--run", metavar="DIR", help="The run folder.")]
-Recipe = Annotated[str | None, Option(metavar="NAME|FILE", help="quick, default, or a TOML file.")]
+Recipe = Annotated[
+    str | None, Option(metavar="NAME|FILE", help="quick, default, gpu, a published recipe, or a TOML file.")
+]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any recipe key; repeatable.")]
 Folds = Annotated[int | None, Option(min=2, metavar="K", help="Number of folds.  [default: 5]")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="Seed of folds, views and training.  [default: 0]")]

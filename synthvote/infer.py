@@ -55,7 +55,7 @@ def infer(run: RunFolder, submission: Submission, device: str, accept_same: bool
         submission.refuse_to_replace(output)
     form, files, left_out = submission.prepare(output, run.classes(), run.record()["recipe"]["metric"])
     predictor = Predictor(run, device)
-    say(f"Device: {predictor.device}")
+    say(f"Device: {predictor.device}\nThe vote has {predictor.parameters:,} parameters")
     if left_out:
         say(f"{left_out:,} images are not in {submission.like} and are left out")
     started = time.perf_counter()

@@ -12,6 +12,7 @@ import pandas as pd
 import synthvote
 from augment.conditions import SUITES
 from folds.dataset import Dataset, read_training_set
+from models.device import choose_device
 from submissions.metrics import find_metric
 from synthvote.files import encode, write_text
 from synthvote.recipe import Recipe, check_recipe, revise
@@ -55,7 +56,9 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     if not old and (run.folds_file.exists() or (run.path / "members").exists()):
         raise FileExistsError(f"{run.path} has folds.csv or members/ but no run.json; use another --run")
     trained = [name for name in old["recipe"]["members"] if run.finished_folds(name)] if old else []
-    asked, picked = revise(old.get("asked"), request.recipe, request.assignments, request.backbones)
+    on_cuda = choose_device(request.device).target.type == "cuda"
+    named = request.recipe or (None if old else "gpu" if on_cuda else "default")
+    asked, picked = revise(old.get("asked", {"members": {}}), named, request.assignments, request.backbones)
     recipe = check_recipe(asked, "--set")
     if request.fold is not None and not 0 <= request.fold < recipe.folds:
         raise ValueError(f"--fold {request.fold}: this run has folds 0 to {recipe.folds - 1}")
@@ -146,10 +149,11 @@ def _refuse_conflicts(run: RunFolder, old: dict[str, Any], new: dict[str, Any], 
         )
     if changed := changed + ["classes"] * (old["classes"] != new["classes"]):
         raise ValueError(f"{run.path} was trained on other data: the {' and '.join(changed)} differ; use another --run")
-    if changes := _changes({key: old["recipe"][key] for key in FIXED_KEYS}, new["recipe"]):
+    recipe = Recipe(**old["recipe"]).model_dump(mode="json")  # with defaults for keys that are newer than the run
+    if changes := _changes({key: recipe[key] for key in FIXED_KEYS}, new["recipe"]):
         raise ValueError(f"{run.path} has {changes}; use another --run")
     for name in trained:
-        if changes := _changes(old["recipe"]["members"][name], new["recipe"]["members"][name]):
+        if changes := _changes(recipe["members"][name], new["recipe"]["members"][name]):
             raise ValueError(f"member {name!r} of {run.path} has {changes}; use another member name or another --run")
 
 

@@ -12,6 +12,7 @@ from augment.conditions import CLEAN
 from ensemble.vote import Vote
 from folds.layouts import list_images
 from folds.scan import scan
+from models.detector import count_parameters
 from models.device import choose_device
 from models.inference import member_logits
 from models.pixels import Images
@@ -31,6 +32,11 @@ class Predictor:
         self.classes, self.seed = run.classes(), recipe["seed"]
         self.vote = Vote(**{field.name: ensemble[field.name] for field in fields(Vote)})
         self.members = [load_member(run, name, self.device) for name in ensemble["members"]]
+
+    @property
+    def parameters(self) -> int:
+        """Of all members and folds, with a shared trunk counted once. Some competitions cap it."""
+        return sum(count_parameters(member.trunk, member.tops) for member in self.members)
 
     def predict(self, images: Location | Iterable[Location]) -> pd.DataFrame:
         """Score a folder, a table, an image file or a list of image files.

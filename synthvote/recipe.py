@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, StringConstraints, ValidationError
 
 from augment.simulator import Simulator
+from augment.views import View
 from ensemble.vote import VoteOn
 from folds.tables import read_text
 from models.backbones import FAMILIES, check_name, family
@@ -60,15 +61,12 @@ def read_recipe(name_or_file: str, seen: tuple[Path, ...] = ()) -> Layer:
     return combined
 
 
-def revise(
-    kept: Layer | None, recipe: str | None, assignments: list[str], backbones: list[str]
-) -> tuple[Layer, list[str]]:
+def revise(kept: Layer, recipe: str | None, assignments: list[str], backbones: list[str]) -> tuple[Layer, list[str]]:
     """A run's recipe with one command's flags worked in, and the members that the command is about.
 
     With `backbones`, member keys in `assignments` reach only those members: not the others, nor any that join later.
     """
-    base = read_recipe(recipe or "default") if recipe or kept is None else kept
-    kept = kept or {"members": {}}
+    base = read_recipe(recipe) if recipe else kept
     base = _run_keys(kept) | base
     assigned = read_assignments(assignments)
     changed = overlay(base, assigned, "--set")
@@ -145,7 +143,7 @@ def _is(backbone: str, wanted: str) -> bool:
 def _explain(error: ValidationError) -> str:
     problems = error.errors()
     first = next((problem for problem in problems if problem["type"] == "extra_forbidden"), problems[0])
-    keys = [*Recipe.model_fields, *MemberSettings.model_fields, *Simulator.model_fields]
+    keys = [*Recipe.model_fields, *MemberSettings.model_fields, *Simulator.model_fields, *View.model_fields]
     if first["type"] == "extra_forbidden":
         close = difflib.get_close_matches(str(first["loc"][-1]), keys, 1)
         hint = f"did you mean {close[0]!r}?" if close and close[0] != first["loc"][-1] else "see docs/recipes.md"

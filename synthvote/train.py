@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from augment.conditions import CLEAN, rotate_conditions
+from models.detector import count_parameters
 from models.device import choose_device
 from models.pixels import Images
 from models.trainer import Trainer, TrainingSet
@@ -21,7 +22,6 @@ from synthvote.weights import load_weights, save_weights
 
 def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lambda plan: None) -> None:
     """`check` may refuse the plan before anything is written."""
-    choose_device(request.device)
     plan = make_plan(run, request)
     check(plan)
     describe_data(plan.dataset, plan.table, plan.record["data"]["group"])
@@ -37,6 +37,9 @@ def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lamb
         return train(run, request, check)
     for name, folds in plan.missing.items():
         describe_member(name, plan.recipe.members[name], len(folds))
+    if trainers:
+        count = sum(count_parameters(each.trunk, [each.untrained] * plan.recipe.folds) for each in trainers.values())
+        say(f"Parameters of the members to train, over all folds: {count:,}")
     for name in sorted(trainers, key=lambda name: not plan.recipe.members[name].frozen):
         _train_member(run, trainers.pop(name), plan)
 

@@ -41,7 +41,7 @@ def test_rotation_leaves_no_padding():
 
 def test_chains_come_in_every_order_and_length(monkeypatch):
     for name in ("jpeg", "blur", "crop"):
-        monkeypatch.setitem(OPERATIONS, name, Operation(lambda done, *_, name=name: (*done, name), (0, 1), (0, 1)))
+        monkeypatch.setitem(OPERATIONS, name, Operation(lambda done, *_, name=name: (*done, name), 0, (0, 1), (0, 1)))
     simulator = Simulator(operations=("jpeg", "blur", "crop"), probability=0.8)
     chains = Counter(simulator((), np.random.default_rng(seed)) for seed in range(1000))
     assert len(chains) == 1 + 3 + 6 + 6

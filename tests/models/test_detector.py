@@ -63,9 +63,9 @@ def test_logits_ignore_mirroring_and_batch_neighbours(backbone):
     torch.nn.init.normal_(top.head[-1].weight, std=0.01)
     member, device = Member(settings, trunk, [top]), choose_device("cpu", training=False)
     images = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), dtype=np.uint8)
-    together = member.logits(list(images), device)
+    together = member.logits([[image] for image in images], device)
     assert not np.allclose(together[0], together[1])
-    assert member.logits([images[0, :, ::-1]], device)[0] == pytest.approx(together[0], abs=1e-4)
+    assert member.logits([[images[0, :, ::-1]]], device)[0] == pytest.approx(together[0], abs=1e-4)
 
 
 @pytest.mark.parametrize(("capability", "dtype"), [((7, 5), torch.float16), ((8, 0), torch.bfloat16)])

@@ -6,14 +6,15 @@ from augment.conditions import rotate_conditions
 from augment.simulator import Simulator
 from models.device import choose_device
 from models.inference import Member, member_logits
+from models.optimizer import rate
 from models.pixels import Images, in_batches, prepare
 from models.settings import MemberSettings
 from models.trainer import Trainer, TrainingSet
-from models.training import balanced_draw, rate
+from models.training import balanced_draw
 
 
 def test_the_schedule_warms_up_falls_and_restarts():
-    plain, restarting = ([rate(step, 300, restarts) for step in range(300)] for restarts in (0, 2))
+    plain, restarting = ([rate(step, 300, 0.05, restarts) for step in range(300)] for restarts in (0, 2))
     assert plain[0] < 0.1 and max(plain) > 0.98 and plain[-1] < 0.001
     assert plain[15:] == sorted(plain[15:], reverse=True)
     assert restarting[99] < 0.001 and restarting[100] == restarting[200] == 1
@@ -32,17 +33,17 @@ def test_views_differ_by_epoch_and_image_but_not_by_worker(tmp_path, draw, monke
 
     def views(workers, ahead):
         monkeypatch.setattr("models.pixels.usable_cores", lambda: workers)
-        simulator = Simulator(probability=1, operations=("noise",))
-        made = prepare(lambda job: images.simulated(job[0], simulator, True, job[1]), in_batches(jobs, 5), ahead)
+        settings = MemberSettings(backbone="any", size=32, simulator=Simulator(probability=1, operations=("noise",)))
+        made = prepare(lambda job: images.for_training(job[0], settings, job[1:]), in_batches(jobs, 5), ahead)
         return [view.tobytes() for batch in made for view in batch]
 
     assert views(1, ahead=False) == views(4, ahead=True)
     assert len(set(views(2, ahead=False))) == 12
 
 
-def train_fold_zero(files, labels, trainable):
+def train_fold_zero(files, labels, trainable, view):
     data = TrainingSet(Images(files, 0), labels, np.arange(18) % 3, *rotate_conditions(np.zeros(18), "chains", 2, 0))
-    settings = MemberSettings(backbone="test_efficientnet", pretrained=False, trainable=trainable, epochs=2)
+    settings = MemberSettings(backbone="test_efficientnet", pretrained=False, trainable=trainable, epochs=2, view=view)
     trainer = Trainer("member", settings.resolved(18, 16, True), data, choose_device("cpu", "float32"))
     features = np.empty(trainer.feature_shape, np.float32) if trainable == 0 else None
     if features is not None:
@@ -50,11 +51,12 @@ def train_fold_zero(files, labels, trainable):
     return trainer, trainer.train(0, features)
 
 
+@pytest.mark.parametrize("view", [{}, {"fit": "crop", "crops": 2, "scales": [1, 0.8], "degraded": 1}])
 @pytest.mark.parametrize("trainable", [0, 1, "all"])
-def test_a_fold_learns_nothing_from_its_own_rows_and_its_logits_are_those_of_inference(tmp_path, draw, trainable):
+def test_a_fold_learns_nothing_from_its_own_rows_and_its_logits_are_those_of_inference(tmp_path, draw, trainable, view):
     labels = np.arange(18) % 2
     files = [draw(tmp_path / f"{row}.png", row, tint=label) for row, label in enumerate(labels)]
-    trainer, result = train_fold_zero(files, labels, trainable)
+    trainer, result = train_fold_zero(files, labels, trainable, view)
     member, views = Member(trainer.settings, trainer.trunk, [result.top]), trainer.data.views(result.views)
     assert {image % 3 for image, _ in views} == {0}
     inferred = member_logits([member], trainer.data.images, views, trainer.device, "")[0]
@@ -62,6 +64,6 @@ def test_a_fold_learns_nothing_from_its_own_rows_and_its_logits_are_those_of_inf
 
     for row in range(0, 18, 3):
         draw(files[row], 100 + row)
-    _, other = train_fold_zero(files, np.where(np.arange(18) % 3, labels, 1 - labels), trainable)
+    _, other = train_fold_zero(files, np.where(np.arange(18) % 3, labels, 1 - labels), trainable, view)
     for name, tensor in result.top.state_dict().items():
         assert torch.equal(tensor, other.top.state_dict()[name]), name
