@@ -1,18 +1,17 @@
 """How an image is shown to a model: as one random square in training, and as a fixed few at test time."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from augment.conditions import CONDITIONS
 from augment.operations import resize, turn, window
-from augment.simulator import Simulator
 
 MASKED_PATCH = 16
 # Centre, corners, then the middle of each edge, as shares of the room down and across.
 CROP_PLACES = ((0.5, 0.5), (0, 0), (1, 1), (0, 1), (1, 0), (0, 0.5), (1, 0.5), (0.5, 0), (0.5, 1))
-TEST_SIMULATOR = Simulator(probability=1, severity="usual")
 
 
 class View(BaseModel):
@@ -25,7 +24,16 @@ class View(BaseModel):
     mask: float = Field(default=0, ge=0, lt=1)
     crops: int = Field(default=5, ge=1, le=len(CROP_PLACES))
     scales: tuple[Annotated[float, Field(gt=0, le=1)], ...] = Field(default=(1.0,), min_length=1)
-    degraded: NonNegativeInt = 0
+    degraded: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.fit == "crop" and self.scales != (1,):
+            raise ValueError("native crops are never resized, so they take no scales")
+        for name in self.degraded:
+            if name not in CONDITIONS:
+                raise ValueError(f"unknown condition {name!r}; choose from {', '.join(CONDITIONS)}")
+        return self
 
     @property
     def places(self) -> tuple[tuple[float, float], ...]:
@@ -33,7 +41,7 @@ class View(BaseModel):
 
     @property
     def test_count(self) -> int:
-        return (1 + self.degraded) * len(self.scales) * len(self.places)
+        return (1 + len(self.degraded)) * len(self.scales) * len(self.places)
 
     def for_training(self, image: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
         square = self._square(image, size, *rng.random(2))
@@ -47,7 +55,7 @@ class View(BaseModel):
 
     def for_testing(self, image: np.ndarray, size: int) -> list[np.ndarray]:
         """Every image gets the same degradations, so that its score depends on its pixels alone."""
-        versions = [image, *(TEST_SIMULATOR(image, np.random.default_rng(seed)) for seed in range(self.degraded))]
+        versions = [image, *(CONDITIONS[name](image, np.random.default_rng(0)) for name in self.degraded)]
         zoomed = [window(version, scale, 0.5, 0.5) for version in versions for scale in self.scales]
         return [self._square(version, size, *place) for version in zoomed for place in self.places]
 

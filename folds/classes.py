@@ -33,7 +33,7 @@ class Classes:
         """Among generators, `RealVisXL` is no real class."""
         if self.detection:
             return [0]
-        return [index for index, name in enumerate(self.names) if names_a_class(name) and not _says_ai(name)]
+        return [index for index, name in enumerate(self.names) if _names_real_images(name)]
 
     @property
     def ai(self) -> list[int]:
@@ -106,11 +106,21 @@ def names_a_class(name: str) -> bool:
     return 0 < len(words) <= 2 and _says_ai(name) is not None and words <= REAL_WORDS | AI_WORDS | {"images", "art"}
 
 
-def contradicts(label: str, folder: str, folders: set[str]) -> bool:
-    """Whether an image's label names another class than the folder that it lies in. `folders` holds label keys."""
-    if names_a_class(folder) and _means_ai(label) is not None:
+def contradicts(label: str, folder: str, labels: set[str]) -> bool:
+    """Whether an image's label names another class than a folder that it lies in. `labels` holds every label's key."""
+    is_flag = label_key(label) in IS_AI_FLAGS and labels <= IS_AI_FLAGS.keys()
+    if names_a_class(folder) and (is_flag or names_a_class(label)):
         return _means_ai(label) != _says_ai(folder)
-    return label_key(label) in folders and label_key(label) != label_key(folder)
+    # Folders 0 and 1 may be shards, and `fake/` may hold every generator.
+    is_class = label_key(folder) in labels and not folder.isdecimal() and not names_a_class(folder)
+    return is_class and label_key(label) != label_key(folder)
+
+
+def _names_real_images(name: str) -> bool:
+    """`real_coco` does; `RealVisXL` and `Real-ESRGAN` are generators."""
+    apart = re.split(r"[^a-z]+", name.lower())
+    says_real = names_a_class(name) or ("real" in apart and not any(word.endswith("gan") for word in apart))
+    return says_real and _says_ai(name) is False
 
 
 def _means_ai(value: str) -> bool | None:

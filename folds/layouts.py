@@ -95,12 +95,10 @@ def _choose_table(candidates: list[tables.Table], split: Split) -> tables.Table 
 
 def _refuse_contradiction(listing: Listing) -> None:
     """A table that was only found, and not named, may be somebody's predictions."""
-    rows = listing.rows.assign(
-        folder=listing.rows["path"].str.removeprefix("./").str.rpartition("/")[0].str.split("/").str[0]
-    )
-    folders = set(map(label_key, rows["folder"].unique()))
+    rows = listing.rows.assign(folder=listing.rows["path"].str.rpartition("/")[0])
+    labels = set(map(label_key, rows["label"].unique()))
     for row in rows.drop_duplicates(["label", "folder"]).itertuples():
-        if contradicts(row.label, row.folder, folders):
+        if any(contradicts(row.label, step, labels) for step in row.folder.split("/")):
             raise ValueError(
                 f"{listing.source} labels {row.path} as {row.label!r}, against its folder; "
                 "name the table itself to use it, or move it out to use the folders"
@@ -165,8 +163,10 @@ def _from_table(table: tables.Table, split: Split, group: str | None) -> Listing
     if group and not rows["group"].any():
         raise ValueError(f"{table.file}: the --group column {group!r} is empty")
     marks = pd.Series(table.cells(table.find(("split",)))).str.lower()
-    training, testing = marks.isin(SPLIT_NAMES["train"]), marks.isin(SPLIT_NAMES["test"])
+    training, testing = marks.str.startswith("train"), marks.isin(SPLIT_NAMES["test"])
     if training.any() or testing.any():
+        if training.any():
+            table.filled(table.require(("split",), "split"))  # a blank could mean either
         # Beside rows marked for training, any other mark, such as `holdout`, keeps a row out.
         training = training if training.any() else ~testing
         rows = rows[training if split == "train" else testing if testing.any() else ~training]

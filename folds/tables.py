@@ -104,7 +104,7 @@ def _find_header(file: Path, text: str) -> tuple[str, int]:
         usual_width = statistics.mode(len(row) for _, row in reversed(rows))
         for line, row in rows:
             names, several = len(known.intersection(map(column_key, row))), _filled(row[1:])
-            rank = several and names > 0, several and len(row) == usual_width, names, -line
+            rank = several * names, several and len(row) == usual_width, names, -line
             candidates.append((rank, separator, line))
     _, separator, line = max(candidates, key=lambda candidate: candidate[0])
     return separator, line

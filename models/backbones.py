@@ -76,7 +76,8 @@ def load_backbone(name: str, size: int, start: bool | str) -> tuple[list[Stage] 
     else:
         model = _create(name, start, options)
     config = {key: model.pretrained_cfg[key] for key in ("mean", "std")}
-    model.pretrained_cfg = model.default_cfg = config  # or each fold's copy would carry the checkpoint
+    for part in model.modules():  # or each fold's copy would carry the checkpoint
+        getattr(part, "pretrained_cfg", {}).pop("state_dict", None)
     if split is None:
         return Unsplit(model), config
     entry, (first, *rest) = split(model)

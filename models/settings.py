@@ -1,7 +1,7 @@
 """Everything that defines one member. `auto` values are settled once the data is known."""
 
 import math
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -83,12 +83,19 @@ class MemberSettings(BaseModel):
     def resolved(self, images: int, side: int, detection: bool) -> Self:
         """For a set of this many images, of about this side."""
         usual = FROZEN if self.frozen else FINE_TUNED
-        chosen: dict[str, object] = {key: value for key, value in usual.items() if getattr(self, key) == "auto"}
+        chosen: dict[str, Any] = {
+            key: usual[key] if getattr(self, key) == "auto" else getattr(self, key) for key in usual
+        }
         if self.epochs == "auto":
-            samples = images * (self.train_views if self.frozen else 1)
-            chosen["epochs"] = max(usual["epochs"], math.ceil(FEWEST_STEPS * usual["batch_size"] / max(samples, 256)))
+            samples = max(256, images * (self.train_views if self.frozen else 1))
+            chosen["epochs"] = max(
+                chosen["epochs"], math.ceil(FEWEST_STEPS * chosen["batch_size"] * self.accumulate / samples)
+            )
+        chosen["frozen_epochs"] = min(self.frozen_epochs, chosen["epochs"] - 1)
         if self.size == "auto":
             chosen["size"] = fitting_size(self.backbone, min(round(side * self.scale), self.max_size))
+            if self.view.fit == "crop" and chosen["size"] >= side:  # more crops would all be the same
+                chosen["view"] = self.view.model_copy(update={"crops": 1})
         if self.simulator.severity == "auto":
             chosen["simulator"] = self.simulator.model_copy(update={"severity": "harsh" if detection else "usual"})
         return self.model_copy(update=chosen)

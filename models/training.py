@@ -97,9 +97,9 @@ def _loss(
 @torch.no_grad()
 def _settle_norms(top: Top, forward: Callable[[torch.Tensor], object], batches: Iterable[torch.Tensor]) -> None:
     """Running statistics lag behind the weights and have seen only blends, so measure them afresh."""
-    for layer in top.modules():
-        if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
-            layer.reset_running_stats()
-            layer.momentum = None
-    for inputs in batches:
+    norms = [layer for layer in top.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
+    for norm in norms:
+        norm.reset_running_stats()
+        norm.momentum = None
+    for inputs in batches if norms else ():
         forward(inputs)

@@ -186,7 +186,7 @@ def main(command: str | None = None) -> None:
     except RuntimeError as error:
         if "out of memory" not in str(error):
             raise
-        _fail("the GPU ran out of memory; lower batch_size or size with --set, or use --device cpu")
+        _fail("the GPU ran out of memory; try --set checkpointing=true, or a lower batch_size with accumulate")
 
 
 def _fail(message: str) -> None:

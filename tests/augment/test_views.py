@@ -11,9 +11,13 @@ IMAGE = np.random.default_rng(0).integers(0, 256, (90, 150, 3), dtype=np.uint8)
 @pytest.mark.parametrize("fit", ["resize", "pad", "crop"])
 @pytest.mark.parametrize("shape", [(1, 1), (20, 150), (90, 7), (90, 150)])
 def test_any_image_gives_squares(fit, shape):
-    view, image = View(fit=fit, rotation=180, mask=0.2, scales=(1, 0.5), degraded=2), IMAGE[: shape[0], : shape[1]]
+    scales = (1,) if fit == "crop" else (1, 0.5)
+    view, image = (
+        View(fit=fit, rotation=180, mask=0.2, scales=scales, degraded=("jpeg_30", "chain_3")),
+        IMAGE[: shape[0], : shape[1]],
+    )
     squares = view.for_testing(image, 40)
-    assert len(squares) == view.test_count == 6 * (5 if fit == "crop" else 1)
+    assert len(squares) == view.test_count == 3 * (5 if fit == "crop" else 2)
     for square in [*squares, view.for_training(image, 40, np.random.default_rng(0))]:
         assert (square.shape, square.dtype) == ((40, 40, 3), np.uint8)
 

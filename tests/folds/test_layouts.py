@@ -112,16 +112,22 @@ def test_a_missing_value_is_no_class(labels):
 
 def test_a_generator_with_real_in_its_name_is_not_the_real_class():
     assert find_classes(["RealVisXL", "PhotoMaker", "flux"], {}, "data", None).real == []
+    assert find_classes(["Real-ESRGAN", "real_coco", "real faces"], {}, "data", None).real == [0, 2]
     assert find_classes(["RealVisXL", "Real photos", "flux"], {}, "data", None).real == [1]
 
 
-@pytest.mark.parametrize(("first", "second", "guess"), [("REAL", "FAKE", "1"), ("sdxl", "flux", "flux")])
+@pytest.mark.parametrize(
+    ("first", "second", "guess"), [("REAL", "FAKE", "1"), ("sdxl", "flux", "flux"), ("x/real", "x/ai", "ai")]
+)
 def test_predictions_left_among_class_folders_are_not_taken_for_labels(tree, first, second, guess):
-    root = tree(f"{first}/1.png", f"{second}/2.png")
-    (root / "out.csv").write_text(f"image_path,label\n{first}/1.png,{guess}\n{second}/2.png,{guess}\n")
+    root = tree(f"{first}/1.png", f"{second}/2.png", f"{first}/3.png")
+    right = "0" if guess == "1" else first.split("/")[-1]
+    (root / "out.csv").write_text(
+        f"image_path,label\n{first}/1.png,{guess}\n{second}/2.png,{guess}\n{first}/3.png,{right}\n"
+    )
     with pytest.raises(ValueError, match=r"out\.csv labels .*1\.png .* against its folder"):
         list_labelled(root, "test")
-    assert list_labelled(root / "out.csv", "test").rows["label"].tolist() == [guess, guess]
+    assert list_labelled(root / "out.csv", "test").rows["label"].tolist().count(guess) == 2
 
 
 def test_an_image_without_a_suffix_is_not_skipped(tree):
@@ -129,3 +135,24 @@ def test_an_image_without_a_suffix_is_not_skipped(tree):
     (root / "2.png").rename(root / "12345")
     (root / "notes.txt").write_text("no image")
     assert list_images(root).rows["id"].tolist() == ["1.png", "12345"]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"fake/1.png": "RealVisXL", "fake/2.png": "flux", "real/3.png": "real"},
+        {"fake/1.png": "0", "fake/2.png": "1", "real/3.png": "2"},
+        {"0/1.png": "1", "0/2.png": "0", "1/3.png": "0"},
+    ],
+)
+def test_a_table_may_know_more_than_the_folders(tree, labels):
+    root = tree(*labels)
+    (root / "labels.csv").write_text("path,label\n" + "".join(f"{path},{label}\n" for path, label in labels.items()))
+    assert list_labelled(root, "train").rows["label"].tolist() == list(labels.values())
+
+
+def test_a_blank_split_mark_is_refused(tree):
+    root = tree("1.png", "2.png")
+    (root / "labels.csv").write_text("path,label,split\n1.png,ai,train\n2.png,real,\n")
+    with pytest.raises(ValueError, match="line 3: 'split' is empty"):
+        list_labelled(root, "train")

@@ -25,6 +25,7 @@ def build(backbone="test_vit", **keys):
 def trained(backbone="test_vit", **keys):
     """The top before and after training on fixed pixels, and those pixels' features afterwards."""
     settings, trunk, top = build(backbone, **keys)
+    settings = settings.model_copy(update={"frozen_epochs": keys.get("frozen_epochs", 0)})
     before = copy.deepcopy(top)
     pixels = 255 * torch.rand(16, 1 + settings.paired, 32, 32, 3, generator=torch.Generator().manual_seed(0))
     samples = Samples(np.arange(16) % 2, lambda epoch, batches: (pixels[batch] for batch in batches), trunk)
@@ -41,6 +42,10 @@ def test_the_backbone_stays_put_in_its_frozen_epochs():
     assert torch.equal(flat(before.stages), flat(after.stages))
     assert not torch.equal(flat(before.head), flat(after.head))
     assert not torch.equal(flat(before.stages), flat(trained(frozen_epochs=1)[1].stages))
+
+
+def test_a_fine_tuned_backbone_always_gets_an_epoch():
+    assert build(epochs=1, frozen_epochs=1)[0].frozen_epochs == 0
 
 
 def test_accumulated_batches_equal_one_large_batch():

@@ -51,7 +51,7 @@ def train_fold_zero(files, labels, trainable, view):
     return trainer, trainer.train(0, features)
 
 
-@pytest.mark.parametrize("view", [{}, {"fit": "crop", "crops": 2, "scales": [1, 0.8], "degraded": 1}])
+@pytest.mark.parametrize("view", [{}, {"fit": "crop", "degraded": ["noise_0.1"]}, {"scales": [1, 0.8]}])
 @pytest.mark.parametrize("trainable", [0, 1, "all"])
 def test_a_fold_learns_nothing_from_its_own_rows_and_its_logits_are_those_of_inference(tmp_path, draw, trainable, view):
     labels = np.arange(18) % 2
