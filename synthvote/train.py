@@ -53,7 +53,7 @@ def _training_set(plan: Plan) -> TrainingSet:
 
 def _train_member(run: RunFolder, trainer: Trainer, plan: Plan) -> None:
     name, folds = trainer.name, plan.missing[trainer.name]
-    stamp = member_stamp(plan.record, name)
+    stamp, cache = member_stamp(plan.record, name), run.cache_file(f"features.{name}")
     with run.lock(f"member.{name}"):
         if run.finished_folds(name):
             load_weights(trainer.trunk, run.trunk_file(name))
@@ -61,19 +61,19 @@ def _train_member(run: RunFolder, trainer: Trainer, plan: Plan) -> None:
             with staged(run.trunk_file(name)) as draft:
                 save_weights(trainer.trunk, draft)
         needed = trainer.settings.frozen and not set(folds) <= set(run.finished_folds(name))
-        features = _features(run.cache_file(f"{name}.{stamp}.npy"), trainer) if needed else None
+        features = _features(cache / f"{stamp}.npy", trainer) if needed else None
     for position, fold in enumerate(folds, 1):
         with run.lock(f"fold{fold}.{name}"):
             if fold not in run.finished_folds(name):
                 _train_fold(run, trainer, fold, features, stamp, folds_left=len(folds) - position)
     del features  # Windows cannot delete a mapped file
     if len(run.finished_folds(name)) == plan.recipe.folds:
-        for cache in run.cache_file(name).parent.glob(f"{name}.*.npy"):
-            cache.unlink(missing_ok=True)
+        shutil.rmtree(cache, ignore_errors=True)
 
 
 def _features(cache: Path, trainer: Trainer) -> np.ndarray:
     if not cache.exists():
+        shutil.rmtree(cache.parent, ignore_errors=True)  # what a killed or abandoned run left may be gigabytes
         started = time.perf_counter()
         with staged(cache) as draft:
             trainer.extract_features(_reserve(draft, trainer.feature_shape))
