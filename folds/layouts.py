@@ -162,17 +162,22 @@ def _from_table(table: tables.Table, split: Split, group: str | None) -> Listing
     rows["group"] = table.cells(table.require((group,), "--group") if group else table.find(("group",)))
     if group and not rows["group"].any():
         raise ValueError(f"{table.file}: the --group column {group!r} is empty")
+    rows = rows[_in_split(table, split)]
+    if rows.empty:
+        raise ValueError(f"{table.file}: the split column leaves no {split} rows")
+    return Listing(table.file, rows, class_names(table.file))
+
+
+def _in_split(table: tables.Table, split: Split) -> pd.Series:
+    """Which rows belong to `split`: all of them, unless a split column marks some for training or testing."""
     marks = pd.Series(table.cells(table.find(("split",)))).str.lower()
     training, testing = marks.str.startswith("train"), marks.isin(SPLIT_NAMES["test"])
-    if training.any() or testing.any():
-        if training.any():
-            table.filled(table.require(("split",), "split"))  # a blank could mean either
-        # Beside rows marked for training, any other mark, such as `holdout`, keeps a row out.
-        training = training if training.any() else ~testing
-        rows = rows[training if split == "train" else testing if testing.any() else ~training]
-        if rows.empty:
-            raise ValueError(f"{table.file}: the split column leaves no {split} rows")
-    return Listing(table.file, rows, class_names(table.file))
+    if not training.any():
+        return testing if split == "test" and testing.any() else ~testing
+    table.filled(table.require(("split",), "split"))  # a blank could mean either
+    if split == "train":
+        return training  # any other mark, such as `holdout`, keeps a row out
+    return testing if testing.any() else ~training
 
 
 def _table_rows(table: tables.Table) -> pd.DataFrame:

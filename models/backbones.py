@@ -66,9 +66,10 @@ def fitting_size(name: str, wanted: int) -> int:
 def load_backbone(name: str, size: int, start: bool | str) -> tuple[list[Stage] | Unsplit, Any]:
     """The stages, and the weights' `mean` and `std`. `start` is a checkpoint, or whether to use timm's weights."""
     options: dict[str, Any] = {"img_size": size} if _fixed_size(name) else {}
+    outline = _outline(name)
     if isinstance(start, str):
-        options |= {"num_classes": 0, "pretrained_cfg_overlay": {"state_dict": read_checkpoint(start, _outline(name))}}
-    split = SPLITTERS.get(type(_outline(name)))
+        options |= {"num_classes": 0, "pretrained_cfg_overlay": {"state_dict": read_checkpoint(start, outline)}}
+    split = SPLITTERS.get(type(outline))
     if split is None:
         # Of a transformer's blocks, timm taps only the last three unless told otherwise.
         taps = tuple(range(len(_outline(name, features_only=True).feature_info.info)))

@@ -14,10 +14,10 @@ HUB_PREFIX = "hf-hub:"
 
 def read_checkpoint(source: str, outline: Any) -> dict[str, torch.Tensor]:
     """The tensors for the timm model `outline`, without its classifier or the prefix of any wrapper module."""
-    if not source.startswith(HUB_PREFIX) and not Path(source).is_file():
+    on_hub = source.startswith(HUB_PREFIX)
+    if not on_hub and not Path(source).is_file():
         raise FileNotFoundError(f"weights {source} do not exist; give a file, or {HUB_PREFIX}OWNER/NAME")
     try:
-        on_hub = source.startswith(HUB_PREFIX)
         file = hf_hub_download(source.removeprefix(HUB_PREFIX), "model.safetensors") if on_hub else source
         saved = load_state_dict(file, weights_only=True)
     except Exception as error:  # the hub's client, safetensors and torch each raise their own kinds

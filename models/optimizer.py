@@ -13,7 +13,7 @@ from models.settings import MemberSettings
 
 class Optimizer:
     def __init__(self, top: Top, settings: MemberSettings, device: Device, steps: int) -> None:
-        self.settings, self.taken = settings, 0
+        self.settings = settings
         self.parameters = [parameter for parameter in top.parameters() if parameter.requires_grad]
         self.adam = torch.optim.AdamW(parameter_groups(top, settings), fused=True)
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
@@ -34,9 +34,9 @@ class Optimizer:
         self.scaler.update()
         self.adam.zero_grad()
         self.schedule.step()
-        self.taken += 1
+        taken = self.schedule.last_epoch
         # The decay grows with the steps taken, or a short run's average would be mostly its start.
-        decay = min(self.settings.ema, self.taken / (self.taken + 9))
+        decay = min(self.settings.ema, taken / (taken + 9))
         for average, parameter in zip(self.averages, self.parameters, strict=False):
             average.lerp_(parameter, 1 - decay)
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from folds import tables
 from folds.classes import Classes, find_classes, label_key
@@ -94,26 +93,28 @@ def _probabilities(sheet: Sheet, classes: Classes, any_scale: bool) -> np.ndarra
 
 def _with_absent_classes(shares: np.ndarray, other_columns: list[list[str]]) -> np.ndarray:
     """Other columns are classes that the solution happens to lack only if they bring each row's sum to 1."""
-    others = [pd.to_numeric([cell.replace(",", ".") for cell in cells], errors="coerce") for cells in other_columns]
+    others = [np.array([_number(cell) for cell in cells], float) for cells in other_columns]
     widened = np.column_stack([shares, *(numbers for numbers in others if np.isfinite(numbers).all())])
     return widened if np.allclose(widened.sum(1), 1, atol=0.01) else shares
 
 
 def _could_be_a_label(cell: str) -> bool:
-    try:
-        float(cell.replace(",", "."))
-    except ValueError:
-        return True
-    return label_key(cell).isdecimal()
+    return _number(cell) is None or label_key(cell).isdecimal()
 
 
 def _numbers(table: tables.Table, column: int, any_scale: bool = False) -> np.ndarray:
-    numbers = []
-    for cell, line in zip(table.filled(column), table.lines, strict=True):
-        try:
-            numbers.append(float(cell.replace(",", ".")))
-        except ValueError:
-            numbers.append(np.nan)
-        if not (np.isfinite(numbers[-1]) if any_scale else 0 <= numbers[-1] <= 1):
-            raise ValueError(f"{table.file}, line {line}: {cell!r} is neither a class nor a probability from 0 to 1")
-    return np.array(numbers)
+    cells = table.filled(column)
+    numbers = np.array([_number(cell) for cell in cells], float)
+    valid = np.isfinite(numbers) if any_scale else (numbers >= 0) & (numbers <= 1)
+    if not valid.all():
+        line, cell = table.lines[valid.argmin()], cells[valid.argmin()]
+        raise ValueError(f"{table.file}, line {line}: {cell!r} is neither a class nor a probability from 0 to 1")
+    return numbers
+
+
+def _number(cell: str) -> float | None:
+    """With a decimal point or comma. In a float array, None becomes NaN."""
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return None

@@ -50,10 +50,11 @@ class Submission:
 
 def infer(run: RunFolder, submission: Submission, device: str, accept_same: bool = False) -> None:
     """With `accept_same`, an existing output is no error if it already holds exactly these predictions."""
-    output = submission.target(run, run.classes())
+    classes = run.classes()
+    output = submission.target(run, classes)
     if not accept_same:
         submission.refuse_to_replace(output)
-    form, files, left_out = submission.prepare(output, run.classes(), run.record()["recipe"]["metric"])
+    form, files, left_out = submission.prepare(output, classes, run.record()["recipe"]["metric"])
     predictor = Predictor(run, device)
     say(f"Device: {predictor.device}\nThe vote has {predictor.parameters:,} parameters")
     if left_out:
