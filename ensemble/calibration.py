@@ -1,14 +1,19 @@
-"""Temperatures that make members' probabilities comparable, and the thresholds that turn them into labels."""
+"""Temperatures and corrections that make members' probabilities comparable, and thresholds for the labels."""
 
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 
 from submissions.metrics import Metric, Predictions
 
 TEMPERATURES = 0.2, 50
+MIXTURE_STEPS = 100
+# Two classes have only one difference, which the temperature scales. Many would need more rows than a set has.
+CORRECTED_CLASSES = range(3, 31)
+CORRECTION_PENALTY = 30
+CORRECTION_ROWS = 10_000
 
 
 def fit_temperature(logits: np.ndarray, truth: np.ndarray, prior: np.ndarray) -> float:
@@ -19,6 +24,32 @@ def fit_temperature(logits: np.ndarray, truth: np.ndarray, prior: np.ndarray) ->
         return float(-log_softmax(scaled, -1)[np.arange(len(truth)), truth].mean())
 
     return float(np.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), options={"xatol": 0.01}).x))
+
+
+def fit_correction(logits: np.ndarray, truth: np.ndarray, prior: np.ndarray) -> list[list[float]]:
+    """A matrix for temperature-scaled logits, since a head shrinks the difference between look-alike classes.
+
+    It stays the identity unless many rows say otherwise, and also for a member that knows nothing.
+    """
+    identity = np.eye(classes := len(prior))
+    sample = np.random.default_rng(0).permutation(len(truth))[:CORRECTION_ROWS]
+    centred, targets = logits[sample] - logits[sample].mean(1, keepdims=True), identity[truth[sample]]
+
+    def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        change = flat.reshape(classes, classes)
+        logs = log_softmax(centred @ (identity + change) + np.log(prior), -1)
+        gradient = centred.T @ (np.exp(logs) - targets) + CORRECTION_PENALTY * change
+        return CORRECTION_PENALTY / 2 * (flat**2).sum() - (logs * targets).sum(), gradient.ravel()
+
+    found = minimize(loss_and_gradient, np.zeros(identity.size), jac=True, method="L-BFGS-B", tol=1e-6)
+    return (identity + found.x.reshape(classes, classes)).tolist()
+
+
+def fit_mixture(chances: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The likeliest weights, by EM, from each member's probability of each row's true class. A weight of 0 stays."""
+    for _ in range(MIXTURE_STEPS):
+        weights = weights * (chances / (weights @ chances)).mean(1)
+    return weights
 
 
 def fit_thresholds(rows: Predictions, metric: Metric, prior: np.ndarray) -> list[float]:

@@ -1,6 +1,6 @@
 """Fitting the vote to out-of-fold logits, and scoring it on rows that the fit never saw."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,10 +8,10 @@ import numpy as np
 import optuna
 from tqdm import tqdm
 
-from ensemble.calibration import fit_temperature, fit_thresholds
+from ensemble.calibration import CORRECTED_CLASSES, fit_correction, fit_mixture, fit_temperature, fit_thresholds
 from ensemble.vote import Vote, VoteOn
 from submissions.intervals import resample_groups
-from submissions.metrics import Metric, Predictions, log_loss
+from submissions.metrics import Metric, Predictions, find_metric, log_loss
 
 NOISE_RESAMPLES = 30
 # Settles ties in stepwise metrics; far below the worth of one row.
@@ -47,65 +47,95 @@ class Tuned:
     members: list[Predictions]
 
 
-def tune(rows: OutOfFold, metric: Metric, on: VoteOn = "probabilities", trials: int = 60, seed: int = 0) -> Tuned:
-    """Each fold is predicted by a vote whose weights, temperatures and thresholds come from the other folds."""
+def tune(
+    rows: OutOfFold,
+    metric: Metric,
+    on: VoteOn = "probabilities",
+    trials: int = 60,
+    seed: int = 0,
+    voters: Sequence[Sequence[bool]] | None = None,
+) -> Tuned:
+    """Each fold is predicted by a vote whose weights, temperatures and thresholds come from the other folds.
+
+    `voters` says, by fold and member, who may take part in that vote; by default all do.
+    """
     members = len(rows.logits)
-    rivals = [[1.0] * members, *np.eye(members).tolist()]
-    probabilities = np.empty((1 + len(rivals), *rows.logits.shape[1:]))
+    probabilities = np.empty((2 + members, *rows.logits.shape[1:]))
     decisions = np.empty(probabilities.shape[:2], int)
     for fold in tqdm(np.unique(rows.fold), desc="tuning", leave=False):
-        held = rows.fold == fold
-        vote = fit_vote(rows[~held], metric, on, trials, seed)
+        held, allowed = rows.fold == fold, np.array(voters[fold] if voters else [True] * members)
+        vote = fit_vote(rows[~held], metric, on, trials, seed, allowed)
         ballots = vote.ballots(rows.logits[:, held])
-        for entry, weights in enumerate([vote.weights, *rivals]):
+        for entry, weights in enumerate([vote.weights, (1.0 * allowed).tolist(), *np.eye(members).tolist()]):
             probabilities[entry, held], decisions[entry, held] = replace(vote, weights=weights).count(ballots)
     tuned, equal, *alone = map(rows.judged, probabilities, decisions)
-    return Tuned(fit_vote(rows, metric, on, trials, seed), tuned, equal, alone)
+    return Tuned(fit_vote(rows, metric, on, trials, seed, np.full(members, True)), tuned, equal, alone)
 
 
-def fit_vote(rows: OutOfFold, metric: Metric, on: VoteOn, trials: int, seed: int) -> Vote:
+def likeliest_vote(rows: OutOfFold, metric: Metric, allowed: np.ndarray | float = 1) -> Vote:
+    """The temperatures, corrections and weights with the least log loss on the rows that the metric counts."""
     members, _, classes = rows.logits.shape
     prior = np.bincount(rows.truth, minlength=classes) / len(rows.truth)
     rows = rows[metric.counts(rows.condition)]
     temperatures = [fit_temperature(logits, rows.truth, prior) for logits in rows.logits]
-    vote = Vote([1 / members] * members, temperatures, prior.tolist(), [1 / classes] * classes, on)
+    vote = Vote([1 / members] * members, temperatures, prior.tolist(), [1 / classes] * classes)
+    if classes in CORRECTED_CLASSES:
+        scaled = rows.logits / np.reshape(temperatures, (-1, 1, 1))
+        vote = replace(vote, corrections=[fit_correction(logits, rows.truth, prior) for logits in scaled])
+    chances = vote.ballots(rows.logits)[:, np.arange(len(rows.truth)), rows.truth]
+    return replace(vote, weights=fit_mixture(chances, np.ones(members) * allowed).tolist())
+
+
+def fit_vote(rows: OutOfFold, metric: Metric, on: VoteOn, trials: int, seed: int, allowed: np.ndarray) -> Vote:
+    """From equal weights towards the likeliest, and from there towards Optuna's, each as far as its gain is sure.
+
+    Log loss hears from every row, so it tells a weak member from a strong one with far fewer rows than accuracy does.
+    """
+    likeliest = likeliest_vote(rows, metric, allowed)
+    weights = allowed / allowed.sum()
+    vote, rows = replace(likeliest, weights=weights.tolist(), on=on), rows[metric.counts(rows.condition)]
     ballots = vote.ballots(rows.logits)
-    vote = replace(vote, thresholds=fit_thresholds(rows.judged(*vote.count(ballots)), metric, prior))
-    if members == 1:
-        return vote
+    thresholds = fit_thresholds(rows.judged(*vote.count(ballots)), metric, np.array(vote.prior))
+    vote = replace(vote, thresholds=thresholds)
 
     def predict(weights: np.ndarray) -> Predictions:
         return rows.judged(*replace(vote, weights=weights.tolist()).count(ballots))
 
-    equal = np.array(vote.weights)
-    best = _search(predict, metric, members, trials, seed)
-    trust = _trust(predict(best), predict(equal), metric, seed)
-    return replace(vote, weights=(equal + trust * (best - equal)).tolist())
+    if allowed.sum() > 1:
+        searched = _search(predict, metric, allowed, trials, seed)
+        loss = find_metric("log_loss", views=metric.views)
+        for goal, judge in [(np.array(likeliest.weights), loss), (searched, metric)]:
+            weights = weights + _trust(predict(goal), predict(weights), judge, seed) * (goal - weights)
+    return replace(vote, weights=weights.tolist())
 
 
 def _search(
-    predict: Callable[[np.ndarray], Predictions], metric: Metric, members: int, trials: int, seed: int
+    predict: Callable[[np.ndarray], Predictions], metric: Metric, allowed: np.ndarray, trials: int, seed: int
 ) -> np.ndarray:
-    names = [str(member) for member in range(members)]
+    names = [str(member) for member in np.flatnonzero(allowed)]
+
+    def weights_of(trial: optuna.Trial | optuna.trial.FrozenTrial) -> np.ndarray:
+        weights = np.zeros(len(allowed))
+        weights[allowed] = [trial.suggest_float(name, 1e-3, 1) for name in names]
+        return weights / weights.sum()
 
     def objective(trial: optuna.Trial) -> float:
-        rows = predict(np.array([trial.suggest_float(name, 1e-3, 1) for name in names]))
+        rows = predict(weights_of(trial))
         return metric.gain(rows) - TIE_BREAK * log_loss(rows)
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
-    for start in [np.ones(members), *np.eye(members).clip(min=1e-3)]:
+    for start in [np.ones(len(names)), *np.eye(len(names)).clip(min=1e-3)]:
         study.enqueue_trial(dict(zip(names, start.tolist(), strict=True)))
-    study.optimize(objective, n_trials=1 + members + trials)
-    best = np.array([study.best_params[name] for name in names])
-    return best / best.sum()
+    study.optimize(objective, n_trials=1 + len(names) + trials)
+    return weights_of(study.best_trial)
 
 
-def _trust(tuned: Predictions, equal: Predictions, metric: Metric, seed: int) -> float:
-    """How far to move from equal weights: not at all for a gain within its noise, fully for one far beyond."""
-    gain = metric.gain(tuned) - metric.gain(equal)
+def _trust(tuned: Predictions, before: Predictions, metric: Metric, seed: int) -> float:
+    """How far to move: not at all for a gain within its noise, fully for one far beyond."""
+    gain = metric.gain(tuned) - metric.gain(before)
     if gain <= 0:
         return 0.0
     samples = resample_groups(tuned.group, NOISE_RESAMPLES, seed)
-    noise = np.nanstd([metric.gain(tuned[sample]) - metric.gain(equal[sample]) for sample in samples])
+    noise = np.nanstd([metric.gain(tuned[sample]) - metric.gain(before[sample]) for sample in samples])
     return float(max(0.0, 1 - (noise / gain) ** 2))

@@ -24,11 +24,14 @@ class Vote:
     prior: list[float]
     thresholds: list[float]
     on: VoteOn = "probabilities"
+    corrections: list[list[list[float]]] | None = None
 
     def ballots(self, logits: np.ndarray) -> np.ndarray:
         """Each member's calibrated say, from logits of (member, row, class). Weights play no part in it."""
-        scaled = logits / np.reshape(self.temperatures, (-1, 1, 1)) + np.log(self.prior)
-        behind = -log_softmax(scaled, -1)
+        scaled = (logits - logits.mean(-1, keepdims=True)) / np.reshape(self.temperatures, (-1, 1, 1))
+        if self.corrections:
+            scaled = scaled @ np.array(self.corrections)
+        behind = -log_softmax(scaled + np.log(self.prior), -1)
         limited = -np.minimum(behind, SOFT_LIMIT) - np.log1p((behind - SOFT_LIMIT).clip(min=0))
         return softmax(limited, -1) if self.on == "probabilities" else limited
 

@@ -9,11 +9,13 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from timm.models import ConvNeXt, EfficientNet, VisionTransformer
 from torch import nn
 
 from folds.messages import first_sentence
 from models.checkpoints import read_checkpoint
+from models.pooling import Tap
 from models.stages import Stage, Unsplit
 
 FAMILIES = ("efficientnet", "convnext", "vit")
@@ -63,6 +65,13 @@ def fitting_size(name: str, wanted: int) -> int:
     return max(1, round(wanted / patch)) * patch
 
 
+def fetch_weights(name: str) -> None:
+    """Download timm's weights, unless they are at hand."""
+    config = timm.get_pretrained_cfg(name)
+    if not (config.hf_hub_id and isinstance(try_to_load_from_cache(config.hf_hub_id, "model.safetensors"), str)):
+        _create(name, True, {})
+
+
 def load_backbone(name: str, size: int, start: bool | str) -> tuple[list[Stage] | Unsplit, Any]:
     """The stages, and the weights' `mean` and `std`. `start` is a checkpoint, or whether to use timm's weights."""
     options: dict[str, Any] = {"img_size": size} if _fixed_size(name) else {}
@@ -86,10 +95,14 @@ def load_backbone(name: str, size: int, start: bool | str) -> tuple[list[Stage] 
 
 
 def _split_convnext(model: Any) -> Split:
+    for block in (block for stage in model.stages for block in stage.blocks):
+        block.mlp.act = Tap(block.mlp.act, positions=(2, 3) if block.use_conv_mlp else (1, 2))
     return model.stem, [[nn.Sequential(stage.downsample, stage.blocks[0]), *stage.blocks[1:]] for stage in model.stages]
 
 
 def _split_efficientnet(model: Any) -> Split:
+    for block in (block for stage in model.blocks for block in stage if hasattr(block, "se")):
+        block.aa = Tap(block.aa, positions=(2, 3))
     last: list[nn.Module] = [nn.Sequential(model.conv_head, model.bn2)]
     return nn.Sequential(model.conv_stem, model.bn1), [*map(list, model.blocks), last]
 
@@ -99,6 +112,8 @@ def _split_vit(model: Any) -> Split:
     if size % patch:
         raise RuntimeError(f"it must be a multiple of {patch}")
     blocks = [[block] for block in model.blocks]
+    for block in (block for block in model.blocks if hasattr(getattr(block, "mlp", None), "act")):
+        block.mlp.act = Tap(block.mlp.act, positions=(1,), prefix_tokens=model.num_prefix_tokens)
     return Tokens(model), blocks
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.functional import linear
 
 from models.backbones import load_backbone
 from models.pooling import Pooling
@@ -39,11 +40,11 @@ class Top(nn.Module):
         layers: list[nn.Module] = [nn.BatchNorm1d(features, affine=False) if by_feature else nn.LayerNorm(features)]
         if settings.hidden:
             layers += [nn.Linear(features, settings.hidden), nn.GELU()]
-        linear = nn.Linear(settings.hidden or features, classes)
+        last = nn.Linear(settings.hidden or features, classes)
         # A random head would send random gradients into the pretrained stages.
-        nn.init.zeros_(linear.weight)
-        nn.init.zeros_(linear.bias)
-        self.head = nn.Sequential(*layers, nn.Dropout(settings.dropout), linear)
+        nn.init.zeros_(last.weight)
+        nn.init.zeros_(last.bias)
+        self.head = nn.Sequential(*layers, *[nn.Dropout(settings.dropout)] * bool(settings.dropout), last)
 
     def forward(self, activations: torch.Tensor, pooled: list[torch.Tensor]) -> torch.Tensor:
         return self.classify(self.embed(activations, pooled))
@@ -53,7 +54,12 @@ class Top(nn.Module):
 
     def classify(self, features: torch.Tensor) -> torch.Tensor:
         with torch.autocast(features.device.type, enabled=False):  # half-precision logits would tie
-            return self.head(features)
+            norm, first = self.head[0], self.head[1]
+            if not (isinstance(norm, nn.BatchNorm1d) and not norm.training and isinstance(first, nn.Linear)):
+                return self.head(features)
+            # Scaling a few rows of weights costs far less than scaling a batch of features.
+            weight = first.weight * (norm.get_buffer("running_var") + norm.eps).rsqrt()
+            return self.head[2:](linear(features, weight, first.bias - weight @ norm.get_buffer("running_mean")))
 
     def parameters_by_depth(self) -> list[list[nn.Parameter]]:
         """The backbone's trainable parameters, from the input onwards."""
@@ -95,6 +101,8 @@ def _cut(backbone: list[Stage] | Unsplit, settings: MemberSettings) -> tuple[lis
     for number, stage in enumerate(backbone, 1):
         stage.pooling = pooling if settings.pooling == "depths" or number == depth else Pooling("none")
         stage.checkpointing = settings.checkpointing
+        for tap in stage.taps:
+            tap.listening = settings.inner and settings.pooling == "depths" and number <= frozen
     return [*backbone[:frozen]], [*backbone[frozen:depth]]
 
 

@@ -12,6 +12,17 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Module = TypeVar("Module", bound=nn.Module)
 
 
+class PointwiseLinear(nn.Linear):
+    """As a 1x1 convolution it runs on oneDNN and not on MKL, which on AMD processors is half as fast."""
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        if inputs.ndim < 3:  # a head, whose few outputs gain nothing
+            return super().forward(inputs)
+        column = inputs.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        outputs = nn.functional.conv2d(column, self.weight[:, :, None, None], self.bias)
+        return outputs.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)
+
+
 @dataclass(frozen=True)
 class Device:
     target: torch.device
@@ -31,6 +42,12 @@ class Device:
         return torch.autocast(self.target.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def place(self, module: Module) -> Module:
+        if self.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+            for layer in module.modules():
+                if type(layer) is nn.Linear:
+                    layer.__class__ = PointwiseLinear
+                if hasattr(layer, "fused_attn"):  # the fused kernel is MKL's too, and gains nothing from bfloat16
+                    layer.fused_attn = self.dtype == torch.float32  # type: ignore[assignment]
         return module.to(self.target, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def batch_size(self, size: int) -> int:

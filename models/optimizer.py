@@ -55,7 +55,9 @@ def rate(step: int, steps: int, warm_up: float, restarts: int) -> float:
 
 def parameter_groups(top: Top, settings: MemberSettings) -> list[dict[str, Any]]:
     """Each depth learns `layer_decay` times as fast as the next. Biases and norms have no weight decay."""
-    groups = [{"params": list(top.head.parameters()), "lr": settings.head_lr, "weight_decay": settings.head_decay}]
+    # Adam moves every weight by about the rate, so a logit moves in proportion to the number of features.
+    head_lr = min(4e-4, 5 / top.features) if settings.head_lr == "auto" else settings.head_lr
+    groups = [{"params": list(top.head.parameters()), "lr": head_lr, "weight_decay": settings.head_decay}]
     for distance, parameters in enumerate(reversed(top.parameters_by_depth())):
         lr = settings.lr * settings.layer_decay**distance
         weights, others = ([p for p in parameters if (p.ndim > 1) == is_matrix] for is_matrix in (True, False))

@@ -42,6 +42,13 @@ class Images:
             self.room -= image.nbytes
         return image
 
+    def fill_cache(self) -> None:
+        """Decode now what training would decode first, so that a timing sees the usual share of cached images."""
+        rows = range(len(self.cache), len(self)) if self.room > CACHE_BYTES / 20 else range(0)
+        for _ in prepare(self.__getitem__, in_batches(rows, 64), ahead=False):
+            if self.room <= CACHE_BYTES / 20:
+                return
+
     def under(self, row: int, condition: str) -> np.ndarray:
         """The same pixels for every member, so that their logits can be voted."""
         return CONDITIONS[condition](self[row], seeded(self.seed, condition, row))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+from torch import nn
 from torch.nn.functional import layer_norm
 
 # The pairs grow with the square of the width, and wide stages have too few positions to estimate them.
@@ -14,6 +15,22 @@ MOST_CORRELATED_CHANNELS = 112
 class Pooling:
     kind: Literal["depths", "last", "none"] = "none"
     correlations: bool = False
+
+
+class Tap(nn.Module):
+    """Takes the place of a block's widest layer, and notes its mean over positions for the stage to collect."""
+
+    def __init__(self, layer: nn.Module, positions: tuple[int, ...], prefix_tokens: int = 0) -> None:
+        super().__init__()
+        self.layer, self.positions, self.prefix_tokens = layer, positions, prefix_tokens
+        self.listening = False
+        self.means: list[torch.Tensor] = []
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        outputs = self.layer(inputs)
+        if self.listening:
+            self.means = [outputs[:, self.prefix_tokens :].mean(self.positions).float()]
+        return outputs
 
 
 def pool_last(tokens: torch.Tensor, prefix_tokens: int) -> list[torch.Tensor]:

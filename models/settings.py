@@ -19,8 +19,9 @@ from augment.views import View
 from models.backbones import fitting_size
 
 Auto = Literal["auto"]
-FROZEN = {"epochs": 4, "batch_size": 128, "head_lr": 4e-4, "head_decay": 10.0}
-FINE_TUNED = {"epochs": 8, "batch_size": 32, "head_lr": 1e-4, "head_decay": 0.05}
+FROZEN = {"epochs": 4, "batch_size": 128, "head_decay": 10.0, "loss": "squared"}
+FINE_TUNED = {"epochs": 8, "batch_size": 32, "head_lr": 1e-4, "head_decay": 0.05, "loss": "cross_entropy"}
+TRAIN_VIEWS = 4
 # The least that `epochs = "auto"` trains for, since a few passes over a small set are too few updates.
 FEWEST_STEPS = 150
 
@@ -39,18 +40,21 @@ class MemberSettings(BaseModel):
     trainable: NonNegativeInt | Literal["all"] = 0
     pooling: Literal["depths", "last"] = "depths"
     correlations: bool = True
+    inner: bool = True
     hidden: NonNegativeInt = 0
 
     size: PositiveInt | Auto = "auto"
     scale: PositiveFloat = 2
     max_size: PositiveInt = 224
     flip: bool = True
+    validate_flips: bool = True
     view: View = View()
 
     simulator: Simulator = Simulator()
-    train_views: PositiveInt = 4
+    train_views: NonNegativeInt | Auto = "auto"
     paired: bool = False
     consistency: NonNegativeFloat = 0.2
+    loss: Literal["auto", "cross_entropy", "squared"] = "auto"
     mixup: NonNegativeFloat = 0.2
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     dropout: float = Field(default=0.0, ge=0, lt=1)
@@ -80,20 +84,32 @@ class MemberSettings(BaseModel):
     def frozen(self) -> bool:
         return self.trainable == 0
 
-    def resolved(self, images: int, side: int, detection: bool) -> Self:
-        """For a set of this many images, of about this side."""
+    @property
+    def validated_flips(self) -> bool:
+        return self.flip and self.validate_flips
+
+    @property
+    def showings(self) -> int:
+        """How many squares of each validation view the model sees."""
+        return self.view.test_count * (1 + self.validated_flips)
+
+    def resolved(self, images: int, side: int, detection: bool, size: float = 1, work: float = 1) -> Self:
+        """For a set of this many images, of about this side.
+
+        A budget gives shares of the usual `size` and of the usual `work`, which is views if frozen, and else epochs.
+        """
         usual = FROZEN if self.frozen else FINE_TUNED
         chosen: dict[str, Any] = {
             key: usual[key] if getattr(self, key) == "auto" else getattr(self, key) for key in usual
         }
+        chosen["train_views"] = round(TRAIN_VIEWS * work) if self.train_views == "auto" else self.train_views
         if self.epochs == "auto":
-            samples = max(256, images * (self.train_views if self.frozen else 1))
-            chosen["epochs"] = max(
-                chosen["epochs"], math.ceil(FEWEST_STEPS * chosen["batch_size"] * self.accumulate / samples)
-            )
+            samples = max(256, images * (2 + chosen["train_views"] if self.frozen else 1))
+            epochs = max(chosen["epochs"], math.ceil(FEWEST_STEPS * chosen["batch_size"] * self.accumulate / samples))
+            chosen["epochs"] = epochs if self.frozen else max(1, round(epochs * work))
         chosen["frozen_epochs"] = min(self.frozen_epochs, chosen["epochs"] - 1)
         if self.size == "auto":
-            chosen["size"] = fitting_size(self.backbone, min(round(side * self.scale), self.max_size))
+            chosen["size"] = fitting_size(self.backbone, round(size * min(side * self.scale, self.max_size)))
             if self.view.fit == "crop" and chosen["size"] >= side:  # more crops would all be the same
                 chosen["view"] = self.view.model_copy(update={"crops": 1})
         if self.simulator.severity == "auto":

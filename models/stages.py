@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from models.pooling import Pooling, pool, pool_last
+from models.pooling import Pooling, Tap, pool, pool_last
 
 Handover = tuple[torch.Tensor, list[torch.Tensor]]
 
@@ -21,6 +21,7 @@ class Stage(nn.Module):
     def __init__(self, layers: Iterable[nn.Module], prefix_tokens: int = 0) -> None:
         super().__init__()
         self.layers, self.prefix_tokens = nn.ModuleList(layers), prefix_tokens
+        self.taps = [module for module in self.modules() if isinstance(module, Tap)]
 
     def forward(self, activations: torch.Tensor) -> Handover:
         if self.checkpointing and self.training:
@@ -41,7 +42,7 @@ class Stage(nn.Module):
             pooled = pool_last(activations.flatten(2).mT if activations.ndim == 4 else activations, self.prefix_tokens)
         elif self.pooling.kind == "depths" and self.prefix_tokens:
             pooled.append(activations[:, 0].float())
-        return activations, pooled
+        return activations, pooled + [tap.means.pop() for tap in self.taps if tap.means]
 
 
 class Unsplit(nn.Module):

@@ -1,7 +1,7 @@
 """One member on one fold: what it trains on, and its out-of-fold logits."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from tqdm import tqdm
 
 from augment.views import flip_views
-from models.detector import Top, build_detector
+from models.detector import Top, build_detector, count_parameters
 from models.device import Device
 from models.inference import Member, member_logits, to_device
 from models.pixels import Images, in_batches, prepare, seeded
@@ -45,15 +45,24 @@ class Trainer:
 
     Its rows are the validation views, once for each test-time square and flip, then the simulated training views.
     A view that validates its own fold is also a training sample for the others.
+
+    `tick` is called after every batch, and may stop the work by raising.
     """
 
-    def __init__(self, name: str, settings: MemberSettings, data: TrainingSet, device: Device) -> None:
+    def __init__(
+        self, name: str, settings: MemberSettings, data: TrainingSet, device: Device, download: bool = True
+    ) -> None:
         self.name, self.settings, self.data, self.device = name, settings, data, device
+        self.tick: Callable[[], None] = lambda: None
         torch.manual_seed(data.images.seed)
-        self.trunk, self.untrained = build_detector(settings, int(data.labels.max()) + 1, download=True)
-        self.showings = settings.view.test_count * (1 + settings.flip)
-        simulated = np.tile(np.arange(len(data.images)), settings.train_views)
-        self.feature_images = np.concatenate([*[data.view_images] * self.showings, simulated])
+        self.trunk, self.untrained = build_detector(settings, int(data.labels.max()) + 1, download)
+        simulated = np.tile(np.arange(len(data.images)), int(settings.train_views))
+        self.feature_images = np.concatenate([*[data.view_images] * settings.showings, simulated])
+
+    @property
+    def parameters(self) -> int:
+        """Of all folds, with the trunk counted once."""
+        return count_parameters(self.trunk, [self.untrained] * (int(self.data.folds.max()) + 1))
 
     @property
     def feature_shape(self) -> tuple[int, int]:
@@ -63,7 +72,7 @@ class Trainer:
     def extract_features(self, table: np.ndarray) -> None:
         data, device, settings = self.data, self.device, self.settings
         views, size = len(data.view_images), int(settings.size)
-        simulated_from = views * self.showings
+        simulated_from = views * settings.showings
 
         def make(row: int) -> np.ndarray:
             image = int(self.feature_images[row])
@@ -78,7 +87,7 @@ class Trainer:
         batches = [batch for part in parts for batch in in_batches(part, device.batch_size(size))]
         with tqdm(total=len(table), desc=f"{self.name} features", unit="view", leave=False) as bar:
             for rows, squares in zip(batches, prepare(make, batches, ahead=not device.is_cpu), strict=True):
-                flip = settings.flip and rows[0] < views
+                flip = settings.validated_flips and rows[0] < views
                 showings = (shown for one in to_device(squares, device).unbind(1) for shown in flip_views(one, flip))
                 for showing, pixels in enumerate(showings):
                     with device.autocast():
@@ -86,6 +95,7 @@ class Trainer:
                     start = rows[0] + showing * views
                     table[start : start + len(rows)] = torch.cat(pooled, 1).cpu().numpy()
                     bar.update(len(rows))
+                    self.tick()
 
     def train(self, fold: int, features: np.ndarray | None) -> TrainedFold:
         """`features` is the filled table for a frozen member, and None for any other."""
@@ -94,10 +104,10 @@ class Trainer:
         torch.manual_seed(int(rng.integers(2**31)))
         top = device.place(copy.deepcopy(self.untrained))
         samples = self._pixel_samples(fold) if features is None else self._feature_samples(fold, features)
-        history = fit(top, samples, self.settings, device, rng, title)
+        history = fit(top, samples, self.settings, device, rng, title, self.tick)
         held = np.flatnonzero(data.folds[data.view_images] == fold)
         if features is None:
-            member = Member(self.settings, self.trunk, [top])
+            member = Member(self.settings.model_copy(update={"flip": self.settings.validated_flips}), self.trunk, [top])
             logits = member_logits([member], data.images, data.views(held), device, title)[0]
         else:
             logits = self._feature_logits(top, held, features)
@@ -130,7 +140,7 @@ class Trainer:
 
     @torch.inference_mode()
     def _feature_logits(self, top: Top, views: np.ndarray, features: np.ndarray) -> np.ndarray:
-        offsets = np.arange(self.showings) * len(self.data.view_images)
+        offsets = np.arange(self.settings.showings) * len(self.data.view_images)
         parts = [
             torch.stack([top(*_as_handover(self._load(features, batch + offset))) for offset in offsets]).mean(0)
             for batch in np.array_split(views, len(views) // 1024 + 1)

@@ -18,7 +18,9 @@ from models.settings import MemberSettings
 from models.stages import Handover
 
 DIVERGED = "lower lr or head_lr, or try --set precision=float32"
-SETTLING_BATCHES = 30
+SETTLING_SAMPLES = 1000
+# Under the squared loss, a logit this far ahead of the others stands for a sure answer.
+SURE_LOGIT = 8
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,18 @@ class Samples:
 
 
 def fit(
-    top: Top, samples: Samples, settings: MemberSettings, device: Device, rng: np.random.Generator, title: str
+    top: Top,
+    samples: Samples,
+    settings: MemberSettings,
+    device: Device,
+    rng: np.random.Generator,
+    title: str,
+    tick: Callable[[], None] = lambda: None,
 ) -> list[dict[str, float]]:
     """Train `top` in place and return each epoch's loss. The last epoch is kept, so no validation row has a say."""
     epochs, classes = int(settings.epochs), int(samples.labels.max()) + 1
-    batch_size = max(2, min(int(settings.batch_size), len(samples.labels)))
-    updates = max(1, len(samples.labels) // (batch_size * settings.accumulate))
-    steps = updates * settings.accumulate
-    optimizer = Optimizer(top, settings, device, epochs * updates)
+    steps, batch_size = epoch_shape(len(samples.labels), settings)
+    optimizer = Optimizer(top, settings, device, epochs * steps // settings.accumulate)
     targets = torch.eye(classes, device=device.target)
 
     def batches(epoch: int, count: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
@@ -54,8 +60,13 @@ def fit(
             features = top.embed(*samples.through_trunk(inputs.flatten(0, 1)))
         return features.unflatten(0, inputs.shape[:2]), top.classify(features).unflatten(0, inputs.shape[:2])
 
+    def settle_norms() -> None:
+        _settle_norms(top, forward, (inputs for inputs, _ in batches(epochs, math.ceil(SETTLING_SAMPLES / batch_size))))
+
     history = []
     device.ready_for_training(top.train())
+    if settings.frozen:  # its features never move, so they are measured once
+        settle_norms()
     with tqdm(total=epochs * steps, desc=title, unit="step", leave=False) as bar:
         for epoch in range(epochs):
             total = 0.0
@@ -69,12 +80,20 @@ def fit(
                 if not math.isfinite(total):
                     raise ValueError(f"{title}: the loss is not finite in epoch {epoch + 1}; {DIVERGED}")
                 bar.update()
+                tick()
             history.append({"epoch": epoch + 1, "loss": total / steps})
             bar.set_postfix(loss=f"{total / steps:.3f}", refresh=False)
     optimizer.finish()
-    _settle_norms(top, forward, (inputs for inputs, _ in batches(epochs, SETTLING_BATCHES)))
+    if not settings.frozen:
+        settle_norms()
     top.eval()
     return history
+
+
+def epoch_shape(samples: int, settings: MemberSettings) -> tuple[int, int]:
+    """How many batches an epoch has, and how large they are."""
+    batch_size = max(2, min(int(settings.batch_size), samples))
+    return max(1, samples // (batch_size * settings.accumulate)) * settings.accumulate, batch_size
 
 
 def balanced_draw(labels: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -88,10 +107,17 @@ def balanced_draw(labels: np.ndarray, count: int, rng: np.random.Generator) -> n
 def _loss(
     features: torch.Tensor, logits: torch.Tensor, targets: torch.Tensor, settings: MemberSettings
 ) -> torch.Tensor:
-    losses = [cross_entropy(view, targets, label_smoothing=settings.label_smoothing) for view in logits.unbind(1)]
+    targets = targets * (1 - settings.label_smoothing) + settings.label_smoothing / targets.shape[1]
+    loss = _squared_error if settings.loss == "squared" else cross_entropy
+    losses = [loss(view, targets) for view in logits.unbind(1)]
     if settings.paired:
         losses.append(settings.consistency * (1 - cosine_similarity(features[:, 0], features[:, 1])).mean())
     return torch.stack(losses).sum()
+
+
+def _squared_error(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """With more features than images, cross-entropy soon fits every image and learns no more from the easy ones."""
+    return (logits / SURE_LOGIT - (targets - 1 / targets.shape[1])).square().sum(1).mean()
 
 
 @torch.no_grad()
@@ -103,3 +129,5 @@ def _settle_norms(top: Top, forward: Callable[[torch.Tensor], object], batches: 
         norm.momentum = None
     for inputs in batches if norms else ():
         forward(inputs)
+    for norm in norms:
+        norm.eval()

@@ -12,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 import synthvote
+from synthvote.budget import Clock, read_duration
 
 if TYPE_CHECKING:
     from synthvote.run_folder import RunFolder
@@ -25,6 +26,7 @@ Run = Annotated[Path, Option("--run", metavar="DIR", help="The run folder.")]
 Recipe = Annotated[
     str | None, Option(metavar="NAME|FILE", help="quick, default, gpu, a published recipe, or a TOML file.")
 ]
+Budget = Annotated[str | None, Option(metavar="TIME", help="Make the best use of this time, as in 90s, 20m or 2h.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any recipe key; repeatable.")]
 Folds = Annotated[int | None, Option(min=2, metavar="K", help="Number of folds.  [default: 5]")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="Seed of folds, views and training.  [default: 0]")]
@@ -71,6 +73,7 @@ def run_all(
     values: Values = None,
     force: Force = False,
     recipe: Recipe = None,
+    budget: Budget = None,
     assignments: Assignments = None,
     metric: Metric = None,
     views: Views = None,
@@ -83,14 +86,18 @@ def run_all(
     """Fold, train, tune, report and, with --test, write a submission."""
     if test is None and (like or output or values):
         raise typer.BadParameter("--like, --output and --values need --test")
+    try:
+        clock = None if budget is None else Clock(read_duration(budget))  # before the imports, which count
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--budget") from None
     from synthvote import pipeline
     from synthvote.infer import Submission
     from synthvote.planning import Request
 
     settings = _with_flags(assignments, folds=folds, seed=seed, metric=metric, views=views)
-    request = Request(data, recipe, settings, group=group, ai_class=ai_class, device=device)
+    request = Request(data, recipe, settings, group=group, ai_class=ai_class, device=device, budgeted=bool(clock))
     submission = Submission(test, output, like, values, force) if test else None
-    pipeline.run_all(_folder(run), request, submission)
+    pipeline.run_all(_folder(run), request, submission, clock)
 
 
 @app.command()

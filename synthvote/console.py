@@ -43,11 +43,14 @@ def describe_data(dataset: "Dataset", table: pd.DataFrame, group: str | None) ->
 
 
 def describe_member(name: str, settings: "MemberSettings", missing: int) -> None:
-    modes = {0: "frozen", "all": "fine-tuned"}
-    mode = modes.get(settings.trainable, f"trainable depth {settings.trainable}")
-    start = "" if settings.pretrained else ", random weights"
     todo = f"{missing} fold{'s' * (missing > 1)} to train" if missing else "already trained"
-    say(f"Member {name}: {settings.backbone} at {settings.size} px, {mode}{start}; {todo}")
+    say(f"Member {name}: {_settings(settings)}; {todo}")
+
+
+def show_plan(title: str, members: Sequence[tuple[str, "MemberSettings", float]]) -> None:
+    say(f"\n{title}:")
+    for name, settings, seconds in members:
+        say(f"  {name}: {_settings(settings)}; about {duration(seconds)}")
 
 
 def show_conditions(score: dict[str, Any]) -> None:
@@ -58,6 +61,12 @@ def show_conditions(score: dict[str, Any]) -> None:
 def show_final(score: dict[str, Any], basis: str) -> None:
     low, high = score["interval"]
     say(f"\nfinal_score {score['final_score']:.4f} ({score['metric']}, {basis}; 95% interval {low:.4f} to {high:.4f})")
+
+
+def _settings(settings: "MemberSettings") -> str:
+    mode = {0: "frozen", "all": "fine-tuned"}.get(settings.trainable, f"trainable depth {settings.trainable}")
+    work = f"simulated views {settings.train_views}" if settings.frozen else f"epochs {settings.epochs}"
+    return f"{settings.backbone} at {settings.size} px, {mode}, {work}" + ", random weights" * (not settings.pretrained)
 
 
 def _cell(value: object) -> str:

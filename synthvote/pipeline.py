@@ -5,16 +5,18 @@ from pathlib import Path
 from folds.scan import scan
 from submissions.grading import grade
 from synthvote.analysis.report import report
-from synthvote.console import say
+from synthvote.budget import Clock
+from synthvote.console import duration, say
 from synthvote.infer import Submission, infer
 from synthvote.planning import Plan, Request
 from synthvote.practice import write_practice_images
 from synthvote.run_folder import RunFolder
-from synthvote.train import train
+from synthvote.spending import spend
+from synthvote.train import start_job, train
 from synthvote.tune import tune
 
 
-def run_all(run: RunFolder, request: Request, submission: Submission | None) -> None:
+def run_all(run: RunFolder, request: Request, submission: Submission | None, clock: Clock | None = None) -> None:
     def check_submission(plan: Plan) -> None:
         """Whatever would stop the submission is found before training, not after it."""
         if submission:
@@ -24,9 +26,14 @@ def run_all(run: RunFolder, request: Request, submission: Submission | None) -> 
             _, files, _ = submission.prepare(output, plan.dataset.classes, plan.recipe.metric)
             scan(files)
 
-    train(run, request, check_submission)
+    if clock:
+        spend(start_job(run, request, check_submission), clock)
+    else:
+        train(run, request, check_submission)
     tune(run)
     report(run)
+    if clock:
+        say(f"Used {duration(clock.spent)} of the budget of {duration(clock.budget)}")
     if submission:
         say("")
         infer(run, submission, request.device, accept_same=True)

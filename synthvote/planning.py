@@ -2,7 +2,8 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ import synthvote
 from augment.conditions import SUITES
 from folds.dataset import Dataset, read_training_set
 from models.device import choose_device
+from models.settings import MemberSettings
 from submissions.metrics import find_metric
 from synthvote.files import encode, write_text
-from synthvote.recipe import Recipe, check_recipe, revise
+from synthvote.recipe import Layer, Recipe, check_recipe, revise
 from synthvote.run_folder import RunFolder, digest
 
 # All members of a run share these, or their out-of-fold logits would not line up.
@@ -38,6 +40,7 @@ class Request:
     group: str | None = None
     ai_class: str | None = None
     device: str = "auto"
+    budgeted: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
         raise FileExistsError(f"{run.path} has folds.csv or members/ but no run.json; use another --run")
     trained = [name for name in old["recipe"]["members"] if run.finished_folds(name)] if old else []
     on_cuda = choose_device(request.device).target.type == "cuda"
-    named = request.recipe or (None if old else "gpu" if on_cuda else "default")
+    named = request.recipe or (None if old else "gpu" if on_cuda and not request.budgeted else "default")
     asked, picked = revise(old.get("asked", {"members": {}}), named, request.assignments, request.backbones)
     recipe = check_recipe(asked, "--set")
     if request.fold is not None and not 0 <= request.fold < recipe.folds:
@@ -69,20 +72,20 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     dataset = read_training_set(request.data, group, ai_class)
     if run.path.resolve() == request.data.resolve() or run.path.resolve().is_relative_to(dataset.source.resolve()):
         raise ValueError(f"{run.path} lies in {request.data}, where its files would be read as data; use another --run")
-    unchanged = [name for name in trained if asked["members"][name] == old["asked"]["members"][name]]
+    data = {"images": len(dataset.rows), "group": group, "ai_class": ai_class, "fingerprint": dataset.fingerprint()}
+    budget = old.get("budget") if trained or (old.get("asked"), options) == (asked, data) else None
+    settled = [*trained, *(budget["planned"] if budget else [])]
+    unchanged = [name for name in settled if asked["members"][name] == old["asked"]["members"][name]]
     recipe = _resolve(recipe, dataset, {name: old["recipe"]["members"][name] for name in unchanged})
     record: dict[str, Any] = {
         "recipe": recipe.model_dump(mode="json"),
         "asked": asked,
         "classes": asdict(dataset.classes),
-        "data": {
-            "images": len(dataset.rows),
-            "group": group,
-            "ai_class": ai_class,
-            "fingerprint": dataset.fingerprint(),
-        },
+        "data": data,
         "versions": {"synthvote": synthvote.__version__} | {name: version(name) for name in LIBRARIES},
     }
+    if budget:
+        record["budget"] = budget | {"planned": {n: time for n, time in budget["planned"].items() if n in unchanged}}
     if trained:  # until then nothing can be lost, so the run may start over
         _refuse_conflicts(run, old, record, trained)
     table = run.folds() if trained else dataset.split(recipe.folds, recipe.seed)
@@ -92,15 +95,26 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     return Plan(dataset, table, recipe, record, missing, old)
 
 
-def save_plan(run: RunFolder, plan: Plan) -> bool:
+def amend(plan: Plan, members: Mapping[str, MemberSettings | None], asked: Mapping[str, Layer]) -> Plan:
+    """With these settings for some members; None takes one out. `asked` has the recipe's keys for new ones."""
+    kept = {name: settings for name, settings in {**plan.recipe.members, **members}.items() if settings}
+    recipe, layers = plan.recipe.model_copy(update={"members": kept}), {**plan.record["asked"]["members"], **asked}
+    changes = {
+        "recipe": recipe.model_dump(mode="json"),
+        "asked": plan.record["asked"] | {"members": {name: layers[name] for name in kept}},
+    }
+    return replace(plan, recipe=recipe, record=plan.record | changes)
+
+
+def save_plan(run: RunFolder, plan: Plan) -> Plan | None:
     """Saves nothing if another process has changed the run meanwhile; then the plan must be made again."""
     with run.lock("plan"):
         if _existing(run) != plan.found:
-            return False
+            return None
         run.save_record(plan.record)
         if not run.folds_file.exists() or digest(run.folds_file.read_bytes()) != plan.record["folds_digest"]:
             write_text(run.folds_file, _as_csv(plan.table))
-    return True
+        return replace(plan, found=run.record())
 
 
 def member_stamp(record: dict[str, Any], name: str) -> str:

@@ -38,6 +38,7 @@ class Recipe(BaseModel):
     vote_on: VoteOn = "probabilities"
     trials: NonNegativeInt = 60
     members: dict[MemberName, MemberSettings] = Field(min_length=1)
+    upgrades: dict[MemberName, Layer] = {}
 
 
 def read_recipe(name_or_file: str, seen: tuple[Path, ...] = ()) -> Layer:
@@ -54,7 +55,7 @@ def read_recipe(name_or_file: str, seen: tuple[Path, ...] = ()) -> Layer:
         layer = tomllib.loads(read_text(file))
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{file} is not valid TOML: {error}") from None
-    members = _members(layer, file).values()
+    members = _tables(layer, "members", file).values()
     base = layer.pop("base", None if members and all("backbone" in member for member in members) else "default")
     combined = overlay(read_recipe(str(base), (*seen, file.resolve())) if base else {}, layer, file)
     check_recipe(combined, file)
@@ -100,18 +101,32 @@ def overlay(base: Layer, layer: Layer, source: object) -> Layer:
     shared = _member_keys(layer)
     members = {name: _merge(member, shared) for name, member in base.get("members", {}).items()}
     combined = _merge(base, layer)
-    for name, own in _members(layer, source).items():
+    for name, own in _tables(layer, "members", source).items():
         if members and name not in members and "backbone" not in own:
             raise ValueError(f"{source}: no member {name!r} among {', '.join(members)}; a new one needs a backbone")
         members[name] = _merge(members.get(name, _member_keys(combined)), own)
-    return combined | {"members": members}
+    upgrades = {name: _merge(upgrade, shared) for name, upgrade in base.get("upgrades", {}).items()}
+    return combined | {"members": members, "upgrades": _merge(upgrades, _tables(layer, "upgrades", source))}
+
+
+def upgrade_layer(layer: Layer, name: str) -> Layer:
+    """A member's keys; an upgrade's are a diff over the member or the earlier upgrade that it comes `after`."""
+    if name in layer["members"]:
+        return layer["members"][name]
+    upgrade, names = dict(layer["upgrades"][name]), list(layer["upgrades"])
+    if (parent := upgrade.pop("after", None)) not in [*layer["members"], *names[: names.index(name)]]:
+        raise ValueError(f"upgrades.{name}.after must name a member or an earlier upgrade")
+    return _merge(upgrade_layer(layer, parent), upgrade)
 
 
 def check_recipe(layer: Layer, source: object) -> Recipe:
     try:
         recipe = Recipe(**{key: value for key, value in layer.items() if key not in MemberSettings.model_fields})
         find_metric(recipe.metric)
-        for member in recipe.members.values():
+        upgraded = Recipe.model_validate(
+            {"members": {n: upgrade_layer(layer, n) for n in [*recipe.members, *recipe.upgrades]}}
+        )
+        for member in upgraded.members.values():
             check_name(member.backbone)
     except ValidationError as error:
         raise ValueError(f"{source}: {_explain(error)}") from None
@@ -158,11 +173,11 @@ def _explain(error: ValidationError) -> str:
     )
 
 
-def _members(layer: Layer, source: object) -> dict[str, Layer]:
-    members = layer.get("members", {})
-    if not isinstance(members, dict) or not all(isinstance(member, dict) for member in members.values()):
-        raise ValueError(f"{source}: each member is a table of keys, as in [members.NAME]")
-    return members
+def _tables(layer: Layer, key: str, source: object) -> dict[str, Layer]:
+    tables = layer.get(key, {})
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise ValueError(f"{source}: each {key.removesuffix('s')} is a table of keys, as in [{key}.NAME]")
+    return tables
 
 
 def _run_keys(layer: Layer) -> Layer:

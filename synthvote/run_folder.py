@@ -51,6 +51,12 @@ class RunFolder:
     def logits_file(self, member: str, fold: int) -> Path:
         return self.fold_folder(member, fold) / "oof.npz"
 
+    def history_file(self, member: str, fold: int) -> Path:
+        return self.fold_folder(member, fold) / "history.json"
+
+    def features_folder(self, member: str) -> Path:
+        return self.cache_file(f"features.{member}")
+
     def cache_file(self, name: str) -> Path:
         return self.path / "cache" / name
 
@@ -83,6 +89,9 @@ class RunFolder:
     def finished_folds(self, member: str) -> list[int]:
         folders = (self.path / "members" / member).glob("fold*")
         return sorted(int(number) for folder in folders if (number := folder.name.removeprefix("fold")).isdecimal())
+
+    def training_seconds(self, member: str) -> float:
+        return sum(read_json(self.history_file(member, fold))["seconds"] for fold in self.finished_folds(member))
 
     def out_of_fold(self, member: str, fold: int) -> dict[str, np.ndarray]:
         """Per validation view: its `row` of folds.csv, its `condition`, and `logits` averaged over flips."""

@@ -4,13 +4,14 @@ import json
 import shutil
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from augment.conditions import CLEAN, rotate_conditions
-from models.detector import count_parameters
-from models.device import choose_device
+from models.device import Device, choose_device
 from models.pixels import Images
 from models.trainer import Trainer, TrainingSet
 from synthvote.console import describe_data, describe_member, duration, say
@@ -20,28 +21,41 @@ from synthvote.run_folder import RunFolder, reading
 from synthvote.weights import load_weights, save_weights
 
 
-def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lambda plan: None) -> None:
-    """`check` may refuse the plan before anything is written."""
+@dataclass(frozen=True)
+class Job:
+    """A plan, with the data and the device that it is carried out on."""
+
+    run: RunFolder
+    plan: Plan
+    data: TrainingSet
+    device: Device
+
+
+def start_job(run: RunFolder, request: Request, check: Callable[[Plan], None]) -> Job:
+    """Writes nothing. `check` may refuse the plan."""
     plan = make_plan(run, request)
     check(plan)
     describe_data(plan.dataset, plan.table, plan.record["data"]["group"])
     device = choose_device(request.device, plan.recipe.precision)
     say(f"Device: {device}")
-    data = _training_set(plan)
+    return Job(run, plan, _training_set(plan), device)
+
+
+def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lambda plan: None) -> None:
+    job = start_job(run, request, check)
+    plan, members = job.plan, job.plan.recipe.members
     # All weights are fetched first, so that a failed download does not come after an hour of training.
-    trainers = {
-        name: Trainer(name, plan.recipe.members[name], data, device) for name, folds in plan.missing.items() if folds
-    }
+    trainers = {name: Trainer(name, members[name], job.data, job.device) for name, todo in plan.missing.items() if todo}
     if not save_plan(run, plan):
         say(f"Another command has just changed {run.path}; planning again")
         return train(run, request, check)
     for name, folds in plan.missing.items():
-        describe_member(name, plan.recipe.members[name], len(folds))
+        describe_member(name, members[name], len(folds))
     if trainers:
-        count = sum(count_parameters(each.trunk, [each.untrained] * plan.recipe.folds) for each in trainers.values())
+        count = sum(trainer.parameters for trainer in trainers.values())
         say(f"Parameters of the members to train, over all folds: {count:,}")
-    for name in sorted(trainers, key=lambda name: not plan.recipe.members[name].frozen):
-        _train_member(run, trainers.pop(name), plan)
+    for name in sorted(trainers, key=lambda name: not members[name].frozen):
+        train_member(run, trainers.pop(name), plan.record, plan.missing[name])
 
 
 def _training_set(plan: Plan) -> TrainingSet:
@@ -51,9 +65,9 @@ def _training_set(plan: Plan) -> TrainingSet:
     return TrainingSet(Images(rows["file"].tolist(), recipe.seed), labels, plan.table["fold"].to_numpy(), *views)
 
 
-def _train_member(run: RunFolder, trainer: Trainer, plan: Plan) -> None:
-    name, folds = trainer.name, plan.missing[trainer.name]
-    stamp, cache = member_stamp(plan.record, name), run.cache_file(f"features.{name}")
+def train_member(run: RunFolder, trainer: Trainer, record: dict[str, Any], folds: list[int]) -> None:
+    name, started = trainer.name, time.perf_counter()
+    stamp, cache = member_stamp(record, name), run.features_folder(name)
     with run.lock(f"member.{name}"):
         if run.finished_folds(name):
             load_weights(trainer.trunk, run.trunk_file(name))
@@ -62,12 +76,13 @@ def _train_member(run: RunFolder, trainer: Trainer, plan: Plan) -> None:
                 save_weights(trainer.trunk, draft)
         needed = trainer.settings.frozen and not set(folds) <= set(run.finished_folds(name))
         features = _features(cache / f"{stamp}.npy", trainer) if needed else None
+    shared_seconds = (time.perf_counter() - started) / len(folds)
     for position, fold in enumerate(folds, 1):
         with run.lock(f"fold{fold}.{name}"):
             if fold not in run.finished_folds(name):
-                _train_fold(run, trainer, fold, features, stamp, folds_left=len(folds) - position)
+                _train_fold(run, trainer, fold, features, stamp, shared_seconds, folds_left=len(folds) - position)
     del features  # Windows cannot delete a mapped file
-    if len(run.finished_folds(name)) == plan.recipe.folds:
+    if len(run.finished_folds(name)) == record["recipe"]["folds"]:
         shutil.rmtree(cache, ignore_errors=True)
 
 
@@ -92,20 +107,26 @@ def _reserve(file: Path, shape: tuple[int, int]) -> np.ndarray:
 
 
 def _train_fold(
-    run: RunFolder, trainer: Trainer, fold: int, features: np.ndarray | None, stamp: str, folds_left: int
+    run: RunFolder,
+    trainer: Trainer,
+    fold: int,
+    features: np.ndarray | None,
+    stamp: str,
+    shared_seconds: float,
+    folds_left: int,
 ) -> None:
     started, data, name = time.perf_counter(), trainer.data, trainer.name
     result = trainer.train(fold, features)
     seconds = time.perf_counter() - started
     rows, conditions = data.view_images[result.views], data.view_conditions[result.views]
-    history = {"device": str(trainer.device), "seconds": seconds, "epochs": result.history}
+    history = {"device": str(trainer.device), "seconds": seconds + shared_seconds, "epochs": result.history}
     with run.lock("plan"), staged(run.fold_folder(name, fold)) as draft:
         if member_stamp(run.record(), name) != stamp:
             raise ValueError(f"another command changed {run.path} while {name} trained; give each its own --run")
         draft.mkdir()
         save_weights(result.top, draft / run.top_file(name, fold).name)
         np.savez(draft / run.logits_file(name, fold).name, row=rows, condition=conditions, logits=result.logits)
-        (draft / "history.json").write_text(json.dumps(history, indent=2))
+        (draft / run.history_file(name, fold).name).write_text(json.dumps(history, indent=2))
     right, clean = result.logits.argmax(1) == data.labels[rows], conditions == CLEAN
     accuracy = f"accuracy {right[clean].mean():.3f} clean, {right[~clean].mean():.3f} degraded"
     left = f"; about {duration(folds_left * seconds)} left for {name}" if folds_left * seconds > 30 else ""

@@ -10,6 +10,7 @@ import numpy as np
 from ensemble import tuning
 from submissions.metrics import find_metric
 from submissions.scorecard import number_conditions, scorecard
+from synthvote.budget import Ledger
 from synthvote.console import say, show_final, show_table
 from synthvote.files import write_json
 from synthvote.run_folder import RunFolder, digest, read_json, reading
@@ -47,14 +48,15 @@ def complete_members(run: RunFolder) -> list[str]:
 
 def refresh(run: RunFolder) -> dict[str, Any]:
     """The content of `ensemble.json`, tuned first if members or settings have changed since it was written."""
-    recipe, members = run.record()["recipe"], complete_members(run)
-    inputs: list[object] = [members, [recipe[key] for key in VOTE_KEYS]]
+    record, members = run.record(), complete_members(run)
+    recipe = record["recipe"]
+    inputs: list[object] = [members, [recipe[key] for key in VOTE_KEYS], _voters(record, members)]
     for file in (run.logits_file(name, fold) for name in members for fold in range(recipe["folds"])):
         with reading(file):
             inputs.append(digest(file.read_bytes()))
     stamp = digest(json.dumps(inputs).encode())
     if not all(_stamp(file) == stamp for file in (run.ensemble_file, run.score_file)):
-        _tune(run, recipe, members, stamp)
+        _tune(run, record, members, stamp)
     return read_json(run.ensemble_file)
 
 
@@ -65,22 +67,40 @@ def _stamp(file: Path) -> str | None:
         return None
 
 
-def _tune(run: RunFolder, recipe: dict[str, Any], members: list[str], stamp: str) -> None:
-    classes, table = run.classes(), run.folds()
-    saved = [[run.out_of_fold(name, fold) for fold in range(recipe["folds"])] for name in members]
+def out_of_fold(run: RunFolder, members: list[str]) -> tuning.OutOfFold:
+    return _saved_rows(run, members)[0]
+
+
+def _saved_rows(run: RunFolder, members: list[str]) -> tuple[tuning.OutOfFold, list[str], np.ndarray]:
+    """The members' logits, the names of their conditions, and each row's generator."""
+    folds = range(run.record()["recipe"]["folds"])
+    saved = [[run.out_of_fold(name, fold) for fold in folds] for name in members]
     images, names = (np.concatenate([fold[key] for fold in saved[0]]) for key in ("row", "condition"))
     conditions, condition_names = number_conditions(names)
-    views = table.iloc[images]
+    views = run.folds().iloc[images]
     rows = tuning.OutOfFold(
         np.stack([np.concatenate([fold["logits"] for fold in member]) for member in saved]).astype(float),
-        classes.encode(views["label"], run.folds_file),
+        run.classes().encode(views["label"], run.folds_file),
         conditions,
         views["group"].to_numpy(),
         views["fold"].to_numpy(),
     )
+    return rows, condition_names, views["generator"].to_numpy()
+
+
+def _voters(record: dict[str, Any], members: list[str]) -> list[list[bool]]:
+    """For each fold, the members that may vote on it. An upgrade that stands alone has no rival to be chosen over."""
+    ledger = Ledger(**record.get("budget", {}))
+    voters = [[ledger.counts(name, fold) for name in members] for fold in range(record["recipe"]["folds"])]
+    return [fold if any(fold) else [True] * len(members) for fold in voters]
+
+
+def _tune(run: RunFolder, record: dict[str, Any], members: list[str], stamp: str) -> None:
+    classes, recipe = run.classes(), record["recipe"]
+    rows, condition_names, generators = _saved_rows(run, members)
     metric = find_metric(recipe["metric"], len(classes), recipe["views"])
-    result = tuning.tune(rows, metric, recipe["vote_on"], recipe["trials"], recipe["seed"])
-    score = scorecard(result.tuned, metric, classes, condition_names, views["generator"].to_numpy(), recipe["seed"])
+    result = tuning.tune(rows, metric, recipe["vote_on"], recipe["trials"], recipe["seed"], _voters(record, members))
+    score = scorecard(result.tuned, metric, classes, condition_names, generators, recipe["seed"])
     best = max(range(len(members)), key=lambda member: metric.gain(result.members[member]))
     rivals = {
         "equal_weights": metric(result.equal),
@@ -91,5 +111,5 @@ def _tune(run: RunFolder, recipe: dict[str, Any], members: list[str], stamp: str
         },
     }
     headline = {key: score[key] for key in ("final_score", "interval", "metric", "views")}
-    write_json(run.score_file, headline | rivals | score | {"images": len(table), "inputs": stamp})
+    write_json(run.score_file, headline | rivals | score | {"images": record["data"]["images"], "inputs": stamp})
     write_json(run.ensemble_file, {"members": members, **asdict(result.vote), "metric": metric.name, "inputs": stamp})

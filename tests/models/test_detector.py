@@ -25,7 +25,7 @@ def trained_parameters(top):
 
 @pytest.mark.parametrize("backbone", [*FAMILIES, "test_resnet", "test_byobnet"])
 def test_trainable_depth_runs_from_none_to_all_under_one_head(backbone):
-    tops = [build(backbone, trainable=depth)[2] for depth in (0, 1, 2, "all")]
+    tops = [build(backbone, trainable=depth, inner=False)[2] for depth in (0, 1, 2, "all")]
     none, one, two, everything = map(trained_parameters, tops)
     assert 0 == none < one < two < everything
     assert len({top.features for top in tops}) == 1

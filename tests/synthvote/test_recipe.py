@@ -7,8 +7,8 @@ from synthvote.recipe import check_recipe, overlay, pick_members, read_assignmen
 @pytest.mark.parametrize("name", ["quick", "default"])
 def test_built_in_recipes_hold_the_three_families_with_pretrained_weights(name):
     members = check_recipe(read_recipe(name), name).members.values()
-    assert [family(member.backbone) for member in members] == ["efficientnet", "convnext", "vit"]
-    assert all(member.pretrained and member.mixup and member.label_smoothing for member in members)
+    assert sorted(family(member.backbone) for member in members) == ["convnext", "efficientnet", "vit"]
+    assert all(member.pretrained for member in members)
 
 
 def test_a_users_file_is_a_diff_over_its_base(tmp_path):

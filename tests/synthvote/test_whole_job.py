@@ -93,7 +93,8 @@ def test_random_labels_on_twice_present_images_score_near_chance(cli, draw, tmp_
         image.save(folder / f"copy of {number}.bmp")
     # A head that can learn images by heart, so that any leak would show.
     (recipe := tmp_path / "memory.toml").write_text(
-        'pretrained = false\nsize = 32\nepochs = 10\nvalidation_views = 1\n[members.a]\nbackbone = "test_convnext"\n'
+        'pretrained = false\nsize = 32\nepochs = 10\nvalidation_views = 1\nloss = "cross_entropy"\n'
+        '[members.a]\nbackbone = "test_convnext"\n'
     )
     cli("run", tmp_path / "data", "--run", tmp_path / "run", "--recipe", recipe)
     assert read(tmp_path / "run/score.json")["final_score"] < 0.6

@@ -1,0 +1,124 @@
+"""How long a member will take on this machine, from timing its first few batches."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from models.device import Device
+from models.pixels import seeded
+from models.settings import MemberSettings
+from models.trainer import Trainer, TrainingSet
+from models.training import SETTLING_SAMPLES, epoch_shape
+
+TIMED_SECONDS = 0.5
+# A size this near a timed one is not timed again.
+NEAR = 1.2
+# A pass without gradients, as a share of a training step.
+FORWARD_SHARE = 0.4
+# A head is timed on one row of features, which never leaves the processor's cache.
+COLD_FEATURES = 1.5
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Seconds: to build the model, for one image through the backbone, and for one step of a frozen member's head."""
+
+    setup: float
+    image: float
+    head_step: float = 0
+    features: int = 0
+
+
+class Costs:
+    """Estimates for one data set on one device. `time` is slow; the other methods only use what it found."""
+
+    def __init__(self, data: TrainingSet, device: Device) -> None:
+        # In random order, since a table's first images are often all of one kind.
+        order = seeded(data.images.seed, "timing").permutation(len(data.view_images))
+        self.data = replace(data, view_images=data.view_images[order], view_conditions=data.view_conditions[order])
+        self.device, self.folds = device, int(data.folds.max()) + 1
+        self.speeds: dict[str, dict[int, Speed]] = {}
+
+    def knows(self, name: str, settings: MemberSettings) -> bool:
+        size = int(settings.size)
+        return any(max(size, timed) <= NEAR * min(size, timed) for timed in self.speeds.get(name, {}))
+
+    def time(self, name: str, settings: MemberSettings) -> None:
+        """Time the member at this size, with random weights, unless that is known."""
+        if self.knows(name, settings):
+            return
+        self.data.images.fill_cache()
+        known, size = self.speeds.setdefault(name, {}), int(settings.size)
+        started = time.perf_counter()
+        trainer = Trainer(name, settings.model_copy(update={"frozen_epochs": 0}), self.data, self.device, False)
+        setup = time.perf_counter() - started
+        if settings.frozen:
+            row = np.zeros(trainer.feature_shape[1], np.float16)
+            table = np.lib.stride_tricks.as_strided(row, trainer.feature_shape, (0, row.itemsize))
+            batch = min(self.device.batch_size(size), len(self.data.view_images))
+            image = _seconds_per_tick(trainer, lambda: trainer.extract_features(table), TIMED_SECONDS) / batch
+            step = _seconds_per_tick(trainer, lambda: trainer.train(0, table), TIMED_SECONDS / 10)
+            known[size] = Speed(setup, image, COLD_FEATURES * step, len(row))
+        else:
+            _, batch = self._epoch(len(self.data.images), settings)
+            known[size] = Speed(
+                setup, _seconds_per_tick(trainer, lambda: trainer.train(0, None), TIMED_SECONDS) / batch
+            )
+
+    def seconds(self, name: str, settings: MemberSettings) -> float:
+        """For all folds."""
+        return self._total(settings, self._speed(name, int(settings.size)))
+
+    def disk(self, name: str, settings: MemberSettings) -> int:
+        """The bytes of a frozen member's features."""
+        return 2 * self._rows(settings) * self._speed(name, int(settings.size)).features
+
+    def at_least(self, settings: MemberSettings, like: str) -> float:
+        """A low guess from the timed member `like`, which spares timing what is far out of reach."""
+        size, speed = max(self.speeds[like].items())
+        growth = (int(settings.size) / size) ** 2 if self.device.is_cpu else 1  # a GPU mostly waits for pixels
+        return self._total(settings, Speed(0, speed.image * growth / 2))
+
+    def _speed(self, name: str, size: int) -> Speed:
+        """Time grows with the area, between the timed sizes and beyond them."""
+        sizes, speeds = zip(*sorted(self.speeds[name].items()), strict=True)
+        areas, images = [0, *np.square(sizes)], [0, *(speed.image for speed in speeds)]
+        image = np.interp(size**2, areas, images) * max(1, size**2 / areas[-1])
+        return replace(speeds[-1], image=float(image))
+
+    def _total(self, settings: MemberSettings, speed: Speed) -> float:
+        rows = self._rows(settings)
+        steps, batch = self._epoch(rows if settings.frozen else len(self.data.images), settings)
+        settling = min(steps, math.ceil(SETTLING_SAMPLES / batch))
+        if settings.frozen:
+            heads = self.folds * (int(settings.epochs) * steps + 3 * settling) * speed.head_step
+            return 2 * speed.setup + rows * speed.image + heads
+        images = self.folds * batch * (int(settings.epochs) * steps + FORWARD_SHARE * settling)
+        return 2 * speed.setup + (images + FORWARD_SHARE * rows) * speed.image
+
+    def _rows(self, settings: MemberSettings) -> int:
+        """Views that go through the backbone without gradients."""
+        validation = len(self.data.view_images) * settings.showings
+        return validation + len(self.data.images) * int(settings.train_views) * settings.frozen
+
+    def _epoch(self, samples: int, settings: MemberSettings) -> tuple[int, int]:
+        return epoch_shape(samples - samples // self.folds, settings)
+
+
+def _seconds_per_tick(trainer: Trainer, work: Callable[[], object], patience: float) -> float:
+    """The first batch only warms up, unless there is no other."""
+    started, ticks = time.perf_counter(), []
+
+    def tick() -> None:
+        ticks.append(time.perf_counter())
+        if ticks[-1] - ticks[0] > patience:
+            raise TimeoutError
+
+    trainer.tick = tick
+    with contextlib.suppress(TimeoutError):
+        work()
+    return (ticks[-1] - ticks[0]) / (len(ticks) - 1) if ticks[1:] else ticks[0] - started

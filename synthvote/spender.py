@@ -1,0 +1,104 @@
+"""Whoever spends a budget: knows the time left, fits members to it, trains them, and keeps the plan saved."""
+
+import copy
+import functools
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from models.backbones import fetch_weights
+from models.costs import Costs
+from models.settings import MemberSettings
+from models.trainer import Trainer
+from synthvote.budget import Clock, Ledger
+from synthvote.console import duration, say, show_plan
+from synthvote.fitting import MOST_WORK, Fitter, Members, Resolve, Shares
+from synthvote.planning import amend, save_plan
+from synthvote.recipe import Layer
+from synthvote.train import Job, train_member
+
+# Shares of the budget: plans aim to end at the first, and nothing is planned or upgraded past the second.
+AIM, LIMIT = 0.98, 1.06
+# With less than this share of the budget to spare, more views or epochs pay better than another member.
+WORTH_AN_UPGRADE = 0.15
+
+
+class Spender:
+    def __init__(self, job: Job, clock: Clock) -> None:
+        self.run, self.plan, self.job, self.clock = job.run, job.plan, job, clock
+        self.ledger = Ledger(**copy.deepcopy(job.plan.record.get("budget", {})))
+        clock.started -= self.ledger.spent
+        folder = next(folder for folder in [job.run.path, *job.run.path.absolute().parents] if folder.exists())
+        self.fitter = Fitter(Costs(job.data, job.device), disk=shutil.disk_usage(folder).free // 2)
+        # A short member's error is mostly noise, so the pace starts with some evidence for 1.
+        self.estimated = self.taken = 0.1 * clock.budget
+
+    def left(self, share: float = AIM) -> float:
+        """Seconds for training until this share of the budget, with tuning and the report set aside."""
+        recipe, views = self.plan.recipe, len(self.job.data.view_images)
+        trials = (recipe.folds + 1) * recipe.trials
+        closing = 2 + 1e-4 * views + trials * len(recipe.members) * (1e-3 + 5e-8 * views)
+        return share * self.clock.budget - self.clock.spent - closing
+
+    def resolver(self, layer: Layer) -> Resolve:
+        dataset = self.plan.dataset
+        resolved = MemberSettings(**layer).resolved
+        return functools.cache(functools.partial(resolved, len(dataset.rows), dataset.side, dataset.classes.detection))
+
+    def fit(self, layers: Mapping[str, Layer], leanest: Shares, share: float = 1) -> Members:
+        """So as to fill the budget. But if their usual settings leave time for an upgrade: those, within `share`."""
+        members, budget = {name: self.resolver(layer) for name, layer in layers.items()}, self.clock.budget
+        if self.plan.recipe.upgrades.keys() - {*self.plan.recipe.members, *members}:
+            usual = self.fitter.fit(members, self.left, leanest, most=1)
+            if self.left() - self.fitter.seconds(usual) > WORTH_AN_UPGRADE * budget:
+                return self.fitter.fit(members, lambda: min(self.left(), share * budget), leanest, most=1)
+        return self.fitter.fit(members, self.left, leanest, MOST_WORK)
+
+    def adopt(self, title: str, members: Members, asked: Mapping[str, Layer] = {}) -> None:
+        """Make these members part of the saved plan. `asked` has the recipe's keys for any that are new."""
+        self.ledger.planned |= {name: self.fitter.seconds({name: settings}) for name, settings in members.items()}
+        self.plan = amend(self.plan, members, asked)
+        self.save()
+        self.show(title, list(members))
+
+    def show(self, title: str, names: list[str]) -> None:
+        rows = [(name, self.plan.recipe.members[name], self.ledger.planned[name]) for name in names]
+        show_plan(f"{title} ({duration(self.clock.spent)} of {duration(self.clock.budget)} spent)", rows)
+
+    def download(self, settings: MemberSettings) -> None:
+        if settings.pretrained and not settings.weights:
+            with self.clock.paused():
+                fetch_weights(settings.backbone)
+
+    def train(self, name: str, stop_when_late: bool = False) -> None:
+        def watch() -> None:
+            if stop_when_late and self.left(LIMIT) < 0:
+                raise TimeoutError("the budget has run out")
+
+        started, settings, folds = self.clock.spent, self.plan.recipe.members[name], self.missing(name)
+        trainer = Trainer(name, settings, self.job.data, self.job.device)
+        trainer.tick = watch
+        say(f"{name} has {trainer.parameters:,} parameters")
+        train_member(self.run, trainer, self.plan.record, folds)
+        if len(folds) == self.plan.recipe.folds and self.fitter.costs.knows(name, settings):
+            self.estimated += self.fitter.costs.seconds(name, settings)
+            self.taken += self.clock.spent - started
+            self.fitter.pace = self.taken / self.estimated
+        self.save()
+
+    def discard(self, name: str) -> None:
+        for folder in (self.run.trunk_file(name).parent, self.run.features_folder(name)):
+            shutil.rmtree(folder, ignore_errors=True)
+        del self.ledger.planned[name]
+        self.plan = amend(self.plan, {name: None}, {})
+        self.save()
+
+    def missing(self, name: str) -> list[int]:
+        return sorted(set(range(self.plan.recipe.folds)) - set(self.run.finished_folds(name)))
+
+    def save(self) -> None:
+        self.ledger.spent = self.clock.spent
+        self.plan.record["budget"] = asdict(self.ledger)
+        if not (saved := save_plan(self.run, self.plan)):
+            raise ValueError(f"another command changed {self.run.path} under this budget; give each its own --run")
+        self.plan = saved

@@ -1,0 +1,211 @@
+"""Budgets on a make-believe machine: members really train, but the clock moves only by what they are said to cost."""
+
+import json
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+from ensemble.tuning import OutOfFold
+from models.costs import Costs, Speed
+from submissions.metrics import find_metric
+from synthvote import spender
+from synthvote.budget import read_duration
+from synthvote.upgrades import Market
+
+RECIPE = """
+folds = 2
+trials = 2
+validation_views = 1
+pretrained = false
+correlations = false
+epochs = 2
+batch_size = 16
+scale = 4
+max_size = 64
+
+[members.convnext]
+backbone = "test_convnext"
+
+[members.vit]
+backbone = "test_vit"
+depth = 2
+
+[members.efficientnet]
+backbone = "test_efficientnet"
+
+[upgrades.sharp]
+after = "convnext"
+max_size = 96
+
+[upgrades.tuned]
+after = "sharp"
+trainable = 1
+"""
+FAMILIES = ["convnext", "vit", "efficientnet"]
+SECONDS_AT_64 = {"test_convnext": 0.2, "test_vit": 0.4, "test_efficientnet": 0.1}
+
+
+def speed_of(settings):
+    return Speed(0, SECONDS_AT_64[settings.backbone] * (settings.size / 64) ** 2, features=100)
+
+
+@dataclass
+class Machine:
+    now: float = 0
+    slowdown: dict = field(default_factory=dict)
+    dies_at: str = ""
+    trained: list = field(default_factory=list)
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    machine, train_member = Machine(), spender.train_member
+
+    def time(costs, name, settings):
+        costs.speeds.setdefault(name, {})[settings.size] = speed_of(settings)
+
+    def train(run, trainer, record, folds):
+        if trainer.name == machine.dies_at:
+            raise KeyboardInterrupt
+        time(costs := Costs(trainer.data, trainer.device), trainer.name, trainer.settings)
+        machine.now += costs.seconds(trainer.name, trainer.settings) * machine.slowdown.get(trainer.name, 1)
+        train_member(run, trainer, record, folds)
+        machine.trained.append(trainer.name)
+
+    monkeypatch.setattr(Costs, "time", time)
+    monkeypatch.setattr(spender, "train_member", train)
+    monkeypatch.setattr("synthvote.budget.monotonic", lambda: machine.now)
+    return machine
+
+
+@pytest.fixture
+def command(detection, tmp_path):
+    (tmp_path / "recipe.toml").write_text(RECIPE)
+    return "run", detection, "--run", tmp_path / "run", "--recipe", tmp_path / "recipe.toml"
+
+
+def saved(tmp_path, name="run.json"):
+    return json.loads((tmp_path / "run" / name).read_text())
+
+
+@pytest.mark.parametrize("seconds", [60, 150, 400, 500])
+def test_a_budget_is_kept_and_used_and_every_family_votes(cli, command, machine, tmp_path, seconds):
+    printed = cli(*command, "--budget", f"{seconds}s").out
+    assert 0.8 * seconds < machine.now <= seconds
+    assert set(FAMILIES) <= set(saved(tmp_path, "ensemble.json")["members"]) == set(machine.trained)
+    planned = saved(tmp_path)["budget"]["planned"]
+    assert machine.trained[:3] == sorted(FAMILIES, key=planned.get)
+    assert printed.index("Plan (") < printed.index("fold 0")
+    assert machine.trained[3:] == (["sharp", "tuned"][: len(machine.trained) - 3])
+    assert ("sharp" in planned) == (seconds == 500)
+
+
+def test_too_small_a_budget_is_refused_with_one_that_will_do(cli, command, machine, tmp_path):
+    refusal = cli(*command, "--budget", "5s", status=1)
+    assert not machine.trained and not (tmp_path / "run").exists()
+    least = re.search(r"least that would do is --budget (\w+)", refusal.err)[1]
+    cli(*command, "--budget", least)
+    assert 0.5 * read_duration(least) < machine.now <= read_duration(least)
+
+
+def test_a_key_that_the_user_set_is_never_cut(cli, command, machine, tmp_path):
+    cli(*command, "--budget", "160s", "--set", "members.vit.size=64", "--set", "train_views=1")
+    members = saved(tmp_path)["recipe"]["members"]
+    assert members["vit"]["size"] == 64 and {member["train_views"] for member in members.values()} == {1}
+    assert members["convnext"]["size"] < 64
+
+
+def test_an_upgrade_that_would_repeat_its_parent_is_not_bought(cli, command, machine):
+    cli(*command, "--budget", "1h", "--set", "size=32")
+    assert sorted(machine.trained) == sorted(FAMILIES)
+
+
+def test_a_slow_machine_gets_a_leaner_plan(cli, command, machine):
+    machine.slowdown = dict.fromkeys(FAMILIES, 1.6)
+    assert "Slower than timed" in cli(*command, "--budget", "200s").out
+    assert machine.now <= 220
+
+
+def test_an_upgrade_that_runs_late_is_given_up(cli, command, machine, tmp_path):
+    machine.slowdown = {"sharp": 100}
+    assert "sharp is given up" in cli(*command, "--budget", "1000s").out
+    assert list(saved(tmp_path)["recipe"]["members"]) == saved(tmp_path, "ensemble.json")["members"] == FAMILIES
+    assert not (tmp_path / "run/members/sharp").exists()
+
+
+@pytest.mark.parametrize(("seconds", "dies_at"), [(150, "efficientnet"), (150, "vit"), (1500, "sharp")])
+@pytest.mark.parametrize("again", ["budget", "plain"])
+def test_a_resumed_run_follows_the_saved_plan(cli, command, machine, tmp_path, monkeypatch, seconds, dies_at, again):
+    machine.dies_at = dies_at
+    cli(*command, "--budget", f"{seconds}s", status=130)
+    before, machine.dies_at = saved(tmp_path)["recipe"]["members"], ""
+    for backbone, cost in SECONDS_AT_64.items():
+        monkeypatch.setitem(SECONDS_AT_64, backbone, cost / 2)
+    cli(*command, "--budget", f"{seconds}s") if again == "budget" else cli(*command[:4])
+    after = saved(tmp_path)["recipe"]["members"]
+    assert {name: after[name] for name in before} == before
+    assert saved(tmp_path, "ensemble.json")["members"] == list(after)
+    assert len(set(machine.trained)) == len(machine.trained)
+    assert machine.now <= seconds
+
+
+def test_a_spent_budget_buys_nothing_and_a_larger_one_buys_more(cli, command, machine):
+    cli(*command, "--budget", "150s")
+    assert "is spent" in cli(*command, "--budget", "2.5 min").out
+    assert len(machine.trained) == 3
+    cli(*command, "--budget", "400s")
+    assert machine.trained[3] == "sharp" and machine.now <= 400
+
+
+def test_a_fold_that_alone_chose_an_upgrade_is_scored_without_it(cli, command, machine, tmp_path):
+    cli(*command, "--budget", "600s", "--metric", "log_loss")
+    record = saved(tmp_path)
+    assert all("sharp" in earned for earned in record["budget"]["earned"].values())
+    record["budget"]["earned"] = {}
+    (tmp_path / "run/run.json").write_text(json.dumps(record))
+    cli("tune", "--run", tmp_path / "run")
+    barred = saved(tmp_path, "score.json")
+    for name in record["budget"]["bought"]:
+        (tmp_path / "run/members" / name).rename(tmp_path / name)
+    cli("tune", "--run", tmp_path / "run")
+    assert barred["final_score"] == pytest.approx(saved(tmp_path, "score.json")["final_score"], rel=1e-3)
+    assert barred["members"]["sharp"]["weight"] > 0
+
+
+def market_of(skills_by_fold, seconds=(1, 1), affordable=lambda name: True):
+    rng = np.random.default_rng(0)
+    truth, fold = rng.integers(2, size=900), np.arange(900) % 3
+    logits = rng.normal(size=(2, 900, 2)) + np.array(skills_by_fold)[:, fold, None] * np.eye(2)[truth]
+    rows = OutOfFold(logits, truth, np.ones(900, int), np.arange(900), fold)
+    parents = {"a+": "a", "a++": "a+", "b+": "b"}
+    return Market(rows, find_metric("auc"), dict(zip("ab", seconds, strict=True)), parents, affordable)
+
+
+def test_time_goes_where_out_of_fold_scores_say_that_it_pays():
+    assert market_of([[2] * 3, [1] * 3]).choose("ab") == "a+"
+    assert market_of([[1] * 3, [2] * 3]).choose("ab") == "b+"
+    assert market_of([[2] * 3, [1] * 3], seconds=(1000, 1)).choose("ab") == "b+"
+    assert market_of([[2] * 3, [1] * 3], affordable=lambda name: name != "a+").choose("ab") == "b+"
+
+
+def test_a_choice_can_be_made_without_a_folds_rows():
+    market = market_of([[4, 1, 1], [0, 1.5, 1.5]])
+    assert [market.choose("ab", fold) for fold in (None, 0, 1)] == ["a+", "b+", "a+"]
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("20M", 1200), ("1h30m", 5400), ("1.5 hours", 5400)])
+def test_durations_are_read_as_people_write_them(text, seconds):
+    assert read_duration(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["20", "", "-5m", "soon", "5ms"])
+def test_anything_else_is_wrong_usage(cli, command, text):
+    assert "20m" in cli(*command, f"--budget={text}", status=2).err
+
+
+def test_the_real_machine_is_timed_for_frozen_and_fine_tuned_members(cli, detection, tiny, tmp_path):
+    cli("run", detection, "--run", tmp_path / "run", "--recipe", tiny, "--budget", "10h")
+    assert all(seconds > 0 for seconds in saved(tmp_path)["budget"]["planned"].values())
+    assert saved(tmp_path, "score.json")["final_score"] > 0.9
