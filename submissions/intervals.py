@@ -20,6 +20,15 @@ def resample_groups(groups: np.ndarray, times: int, seed: int) -> Iterator[np.nd
 
 def interval(rows: Predictions, metric: Metric, seed: int) -> tuple[float, float]:
     """The 95% percentile interval."""
-    scores = [metric(rows[sample]) for sample in resample_groups(rows.group, RESAMPLES, seed)]
+    return _percentiles([metric(rows[sample]) for sample in resample_groups(rows.group, RESAMPLES, seed)])
+
+
+def difference_interval(rows: Predictions, rival: Predictions, metric: Metric, seed: int) -> tuple[float, float]:
+    """Of one score less the other, on the same rows. Pairing takes out the luck that both share."""
+    samples = resample_groups(rows.group, RESAMPLES, seed)
+    return _percentiles([metric(rows[sample]) - metric(rival[sample]) for sample in samples])
+
+
+def _percentiles(scores: list[float]) -> tuple[float, float]:
     low, high = np.nanpercentile(scores, [2.5, 97.5])
     return float(low), float(high)

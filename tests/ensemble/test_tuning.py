@@ -45,6 +45,32 @@ def test_a_folds_own_labels_have_no_say_in_its_predictions():
     assert not np.array_equal(first.probabilities[~held], second.probabilities[~held])
 
 
+def test_a_member_barred_from_a_fold_has_no_say_there():
+    rows, metric = rows_with([0.5, 0.5, 3]), find_metric("auc")
+    result = tune(rows, metric, trials=5, voters=[[True, True, fold != 0] for fold in range(4)])
+    assert metric(result.tuned[rows.fold == 0]) < 0.8 < 0.95 < metric(result.tuned[rows.fold == 1])
+    assert np.argmax(result.vote.weights) == 2
+
+
+def test_a_shrunken_difference_between_look_alike_classes_is_restored():
+    rows, metric = rows_with([2.0], images=2000, classes=4), find_metric("log_loss")
+    twins = rows.logits[..., 2:]
+    shrunken = np.concatenate([rows.logits[..., :2], 0.2 * twins + 0.8 * twins.mean(-1, keepdims=True)], -1)
+    assert metric(tune(replace(rows, logits=shrunken), metric).tuned) < 1.1 * metric(tune(rows, metric).tuned)
+
+
+def test_calibrating_heads_that_learnt_only_noise_does_not_flatter_them():
+    """Each fold's head has seen the other folds' labels, so a free matrix could learn their chance agreement."""
+    gains = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        truth, features, fold = rng.integers(7, size=700), rng.normal(size=(700, 200)), np.arange(700) % 5
+        logits = ((features @ features.T) * (fold[:, None] != fold)) @ (np.eye(7)[truth] - 1 / 7) / 100
+        rows = OutOfFold(logits[None], truth, np.ones(700, int), np.arange(700), fold)
+        gains.append(METRICS["accuracy"](tune(rows, METRICS["accuracy"]).tuned) - 1 / 7)
+    assert np.mean(gains) < 0.01
+
+
 def test_tuning_follows_its_seed():
     rows = rows_with([2, 1, 0.2], classes=4, images=150)
     assert tune(rows, METRICS["log_loss"], trials=15).vote == tune(rows, METRICS["log_loss"], trials=15).vote

@@ -44,6 +44,33 @@ def test_the_stages_compute_what_timm_computes(backbone, monkeypatch):
     assert torch.allclose(trunk(pixels)[0], expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("backbone", FAMILIES)
+def test_only_frozen_blocks_give_the_head_their_inner_means(backbone):
+    def extra(depth):
+        with_inner, without = (build(backbone, trainable=depth, inner=inner)[2].features for inner in (True, False))
+        return with_inner - without
+
+    assert extra(0) > extra(2) > extra("all") == 0
+
+
+@pytest.mark.parametrize("backbone", FAMILIES)
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_placing_a_model_on_a_cpu_changes_no_feature(backbone, precision):
+    _, trunk, _ = build(backbone)
+    pixels = torch.rand(3, 32, 32, 3) * 255
+    before = torch.cat(trunk(pixels)[1], 1)
+    after = torch.cat(choose_device("cpu", precision).place(trunk)(pixels)[1], 1)
+    assert torch.allclose(before, after, atol=1e-3)
+
+
+def test_a_head_standardises_the_same_with_its_norm_folded_into_its_weights():
+    _, _, top = build("test_convnext")
+    features = 3 + 2 * torch.randn(8, top.features)
+    top.train().head(features)
+    torch.nn.init.normal_(top.head[-1].weight, std=0.01)
+    assert torch.allclose(top.eval().classify(features), top.head(features), atol=1e-4)
+
+
 def test_a_vit_loses_no_pixels():
     assert MemberSettings(backbone="vit_small_patch14_dinov2").resolved(100, 32, True).size == 70
     with pytest.raises(ValueError, match="multiple of 16"):

@@ -1,7 +1,7 @@
 import pytest
 
 from models.backbones import family
-from synthvote.recipe import check_recipe, overlay, pick_members, read_assignments, read_recipe
+from synthvote.recipe import check_recipe, overlay, pick_members, read_assignments, read_recipe, upgrade_layer
 
 
 @pytest.mark.parametrize("name", ["quick", "default"])
@@ -23,6 +23,12 @@ def test_a_file_with_its_own_backbones_stands_alone(tmp_path):
     assert list(read_recipe(str(file))["members"]) == ["small"]
 
 
+def test_an_upgrade_is_a_diff_over_its_parent_and_set_reaches_it():
+    layer = overlay(read_recipe("default"), read_assignments(["lr=0.5", "members.vit.depth=4"]), "--set")
+    tuned = upgrade_layer(layer, "vit_tuned")
+    assert (tuned["lr"], tuned["depth"], tuned["scale"], tuned["trainable"]) == (0.5, 4, 3.5, 3)
+
+
 def test_set_beats_a_members_own_value():
     layer = overlay(read_recipe("default"), read_assignments(["lr=0.5", "members.vit.trainable=all"]), "--set")
     members = check_recipe(layer, "--set").members
@@ -41,6 +47,8 @@ def test_backbone_picks_by_member_family_or_timm_name(wanted):
         ("fold = 3", "unknown recipe key 'fold'; did you mean 'folds'"),
         ("folds = ", "not valid TOML"),
         ('base = "mine.toml"', "its own base"),
+        ('[upgrades.more]\nafter = "nobody"', "upgrades.more.after must name a member"),
+        ('[upgrades.more]\nafter = "vit"\ndepht = 3', "did you mean 'depth'"),
         ("members = 3", "each member is a table"),
         ('[members."../up"]\nbackbone = "resnet18"', "should match pattern"),
     ],
