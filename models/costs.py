@@ -10,11 +10,13 @@ import numpy as np
 
 from models.device import Device
 from models.pixels import seeded
-from models.settings import MemberSettings
+from models.settings import TRAIN_VIEWS, MemberSettings
 from models.trainer import Trainer, TrainingSet
 from models.training import SETTLING_SAMPLES, epoch_shape
 
-TIMED_SECONDS = 0.5
+# How long a backbone is timed: this share of the budget, within these bounds.
+TIMED_SHARE, TIMED_SECONDS = 0.001, (0.4, 5)
+TIMED_HEAD_SECONDS = 0.05
 # A size this near a timed one is not timed again.
 NEAR = 1.2
 # A pass without gradients, as a share of a training step.
@@ -36,11 +38,9 @@ class Speed:
 class Costs:
     """Estimates for one data set on one device. `time` is slow; the other methods only use what it found."""
 
-    def __init__(self, data: TrainingSet, device: Device) -> None:
-        # In random order, since a table's first images are often all of one kind.
-        order = seeded(data.images.seed, "timing").permutation(len(data.view_images))
-        self.data = replace(data, view_images=data.view_images[order], view_conditions=data.view_conditions[order])
-        self.device, self.folds = device, int(data.folds.max()) + 1
+    def __init__(self, data: TrainingSet, device: Device, budget: float) -> None:
+        self.data, self.device, self.folds = data, device, int(data.folds.max()) + 1
+        self.patience = float(np.clip(TIMED_SHARE * budget, *TIMED_SECONDS))
         self.speeds: dict[str, dict[int, Speed]] = {}
 
     def knows(self, name: str, settings: MemberSettings) -> bool:
@@ -49,31 +49,16 @@ class Costs:
 
     def time(self, name: str, settings: MemberSettings) -> None:
         """Time the member at this size, with random weights, unless that is known."""
-        if self.knows(name, settings):
-            return
-        self.data.images.fill_cache()
-        known, size = self.speeds.setdefault(name, {}), int(settings.size)
-        started = time.perf_counter()
-        trainer = Trainer(name, settings.model_copy(update={"frozen_epochs": 0}), self.data, self.device, False)
-        setup = time.perf_counter() - started
-        if settings.frozen:
-            row = np.zeros(trainer.feature_shape[1], np.float16)
-            table = np.lib.stride_tricks.as_strided(row, trainer.feature_shape, (0, row.itemsize))
-            batch = min(self.device.batch_size(size), len(self.data.view_images))
-            image = _seconds_per_tick(trainer, lambda: trainer.extract_features(table), TIMED_SECONDS) / batch
-            step = _seconds_per_tick(trainer, lambda: trainer.train(0, table), TIMED_SECONDS / 10)
-            known[size] = Speed(setup, image, COLD_FEATURES * step, len(row))
-        else:
-            _, batch = self._epoch(len(self.data.images), settings)
-            known[size] = Speed(
-                setup, _seconds_per_tick(trainer, lambda: trainer.train(0, None), TIMED_SECONDS) / batch
-            )
+        if not self.knows(name, settings):
+            self.data.images.fill_cache()
+            speed = (self._time_frozen if settings.frozen else self._time_trainable)(name, settings)
+            self.speeds.setdefault(name, {})[int(settings.size)] = speed
 
     def seconds(self, name: str, settings: MemberSettings) -> float:
         """For all folds."""
         return self._total(settings, self._speed(name, int(settings.size)))
 
-    def disk(self, name: str, settings: MemberSettings) -> int:
+    def table_bytes(self, name: str, settings: MemberSettings) -> int:
         """The bytes of a frozen member's features."""
         return 2 * self._rows(settings) * self._speed(name, int(settings.size)).features
 
@@ -82,6 +67,34 @@ class Costs:
         size, speed = max(self.speeds[like].items())
         growth = (int(settings.size) / size) ** 2 if self.device.is_cpu else 1  # a GPU mostly waits for pixels
         return self._total(settings, Speed(0, speed.image * growth / 2))
+
+    def _time_frozen(self, name: str, settings: MemberSettings) -> Speed:
+        """On simulated views, the dearest kind, and in random order, since a table's first images are often alike."""
+        started, none = time.perf_counter(), slice(0)
+        data = replace(
+            self.data, view_images=self.data.view_images[none], view_conditions=self.data.view_conditions[none]
+        )
+        trainer = Trainer(
+            name, settings.model_copy(update={"train_views": TRAIN_VIEWS}), data, self.device, download=False
+        )
+        setup = time.perf_counter() - started
+        seeded(data.images.seed, "timing").shuffle(trainer.feature_images)
+        rows, features = trainer.feature_shape
+        table = np.lib.stride_tricks.as_strided(np.zeros(features, np.float16), (rows, features), (0, 2))
+        batch = _seconds_per_tick(trainer, lambda: trainer.extract_features(table), self.patience)
+        step = _seconds_per_tick(trainer, lambda: trainer.train(0, table), TIMED_HEAD_SECONDS)
+        return Speed(
+            setup, batch / min(rows, self.device.batch_size(int(settings.size))), COLD_FEATURES * step, features
+        )
+
+    def _time_trainable(self, name: str, settings: MemberSettings) -> Speed:
+        started = time.perf_counter()
+        trainer = Trainer(
+            name, settings.model_copy(update={"frozen_epochs": 0}), self.data, self.device, download=False
+        )
+        setup = time.perf_counter() - started
+        step = _seconds_per_tick(trainer, lambda: trainer.train(0, None), self.patience)
+        return Speed(setup, step / self._epoch(len(self.data.images), settings)[1])
 
     def _speed(self, name: str, size: int) -> Speed:
         """Time grows with the area, between the timed sizes and beyond them."""

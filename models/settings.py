@@ -93,23 +93,23 @@ class MemberSettings(BaseModel):
         """How many squares of each validation view the model sees."""
         return self.view.test_count * (1 + self.validated_flips)
 
-    def resolved(self, images: int, side: int, detection: bool, size: float = 1, work: float = 1) -> Self:
+    def resolved(self, images: int, side: int, detection: bool, size_share: float = 1, work_share: float = 1) -> Self:
         """For a set of this many images, of about this side.
 
-        A budget gives shares of the usual `size` and of the usual `work`, which is views if frozen, and else epochs.
+        A budget gives shares of the usual size and of the usual work, which is views if frozen, and else epochs.
         """
         usual = FROZEN if self.frozen else FINE_TUNED
         chosen: dict[str, Any] = {
             key: usual[key] if getattr(self, key) == "auto" else getattr(self, key) for key in usual
         }
-        chosen["train_views"] = round(TRAIN_VIEWS * work) if self.train_views == "auto" else self.train_views
+        chosen["train_views"] = round(TRAIN_VIEWS * work_share) if self.train_views == "auto" else self.train_views
         if self.epochs == "auto":
             samples = max(256, images * (2 + chosen["train_views"] if self.frozen else 1))
             epochs = max(chosen["epochs"], math.ceil(FEWEST_STEPS * chosen["batch_size"] * self.accumulate / samples))
-            chosen["epochs"] = epochs if self.frozen else max(1, round(epochs * work))
+            chosen["epochs"] = epochs if self.frozen else max(1, round(epochs * work_share))
         chosen["frozen_epochs"] = min(self.frozen_epochs, chosen["epochs"] - 1)
         if self.size == "auto":
-            chosen["size"] = fitting_size(self.backbone, round(size * min(side * self.scale, self.max_size)))
+            chosen["size"] = fitting_size(self.backbone, round(size_share * min(side * self.scale, self.max_size)))
             if self.view.fit == "crop" and chosen["size"] >= side:  # more crops would all be the same
                 chosen["view"] = self.view.model_copy(update={"crops": 1})
         if self.simulator.severity == "auto":

@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 import synthvote
-from synthvote.budget import Clock, read_duration
+from synthvote.budget.clock import Clock, read_duration
 
 if TYPE_CHECKING:
     from synthvote.run_folder import RunFolder

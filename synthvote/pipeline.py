@@ -5,13 +5,14 @@ from pathlib import Path
 from folds.scan import scan
 from submissions.grading import grade
 from synthvote.analysis.report import report
-from synthvote.budget import Clock
+from synthvote.budget.clock import Clock
+from synthvote.budget.ledger import Ledger
+from synthvote.budget.stage import spend
 from synthvote.console import duration, say
 from synthvote.infer import Submission, infer
 from synthvote.planning import Plan, Request
 from synthvote.practice import write_practice_images
 from synthvote.run_folder import RunFolder
-from synthvote.spending import spend
 from synthvote.train import start_job, train
 from synthvote.tune import tune
 
@@ -21,7 +22,7 @@ def run_all(run: RunFolder, request: Request, submission: Submission | None, clo
         """Whatever would stop the submission is found before training, not after it."""
         if submission:
             output = submission.target(run, plan.dataset.classes)
-            if any(plan.missing.values()):
+            if any(plan.missing.values()) or (clock and not Ledger.of(plan.record).has_spent(clock.budget)):
                 submission.refuse_to_replace(output)
             _, files, _ = submission.prepare(output, plan.dataset.classes, plan.recipe.metric)
             scan(files)

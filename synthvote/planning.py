@@ -91,6 +91,7 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     table = run.folds() if trained else dataset.split(recipe.folds, recipe.seed)
     record["folds_digest"] = old["folds_digest"] if trained else digest(encode(_as_csv(table)))
     wanted = set(range(recipe.folds) if request.fold is None else [request.fold])
+    picked += record["budget"]["planned"] if budget and not request.backbones else []
     missing = {name: sorted(wanted - set(run.finished_folds(name))) for name in picked}
     return Plan(dataset, table, recipe, record, missing, old)
 

@@ -76,6 +76,8 @@ def revise(kept: Layer, recipe: str | None, assignments: list[str], backbones: l
     touched = [*picked, *assigned.get("members", {})]
     members = base["members"] | kept["members"]
     members |= {name: changed["members"][name] for name in touched}
+    if backbones:
+        changed["upgrades"] = _merge(base.get("upgrades", {}), assigned.get("upgrades", {}))
     return _run_keys(changed) | _member_keys(base if backbones else changed) | {"members": members}, picked
 
 

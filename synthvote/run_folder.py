@@ -16,7 +16,7 @@ from filelock import FileLock
 from folds.classes import Classes
 from synthvote.files import write_json
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,9 @@ class RunFolder:
     def finished_folds(self, member: str) -> list[int]:
         folders = (self.path / "members" / member).glob("fold*")
         return sorted(int(number) for folder in folders if (number := folder.name.removeprefix("fold")).isdecimal())
+
+    def parameters(self, member: str) -> int:
+        return read_json(self.history_file(member, 0))["parameters"]
 
     def training_seconds(self, member: str) -> float:
         return sum(read_json(self.history_file(member, fold))["seconds"] for fold in self.finished_folds(member))

@@ -119,7 +119,12 @@ def _train_fold(
     result = trainer.train(fold, features)
     seconds = time.perf_counter() - started
     rows, conditions = data.view_images[result.views], data.view_conditions[result.views]
-    history = {"device": str(trainer.device), "seconds": seconds + shared_seconds, "epochs": result.history}
+    history = {
+        "device": str(trainer.device),
+        "seconds": seconds + shared_seconds,
+        "parameters": trainer.parameters,
+        "epochs": result.history,
+    }
     with run.lock("plan"), staged(run.fold_folder(name, fold)) as draft:
         if member_stamp(run.record(), name) != stamp:
             raise ValueError(f"another command changed {run.path} while {name} trained; give each its own --run")

@@ -10,7 +10,7 @@ import numpy as np
 from ensemble import tuning
 from submissions.metrics import find_metric
 from submissions.scorecard import number_conditions, scorecard
-from synthvote.budget import Ledger
+from synthvote.budget.ledger import Ledger
 from synthvote.console import say, show_final, show_table
 from synthvote.files import write_json
 from synthvote.run_folder import RunFolder, digest, read_json, reading
@@ -34,6 +34,7 @@ def tune(run: RunFolder, metric: str | None = None, views: str | None = None) ->
     show_table(["member", "weight", score["metric"]], rows)
     every_view = score["metric"] == "robust_auc" and score["views"] == "degraded"
     show_final(score, "cross-fitted" if every_view else f"cross-fitted, on {score['views']} views")
+    say(f"The vote has {score['parameters']:,} parameters")
     say(f"Scores are in {run.score_file}")
 
 
@@ -90,7 +91,7 @@ def _saved_rows(run: RunFolder, members: list[str]) -> tuple[tuning.OutOfFold, l
 
 def _voters(record: dict[str, Any], members: list[str]) -> list[list[bool]]:
     """For each fold, the members that may vote on it. An upgrade that stands alone has no rival to be chosen over."""
-    ledger = Ledger(**record.get("budget", {}))
+    ledger = Ledger.of(record)
     voters = [[ledger.counts(name, fold) for name in members] for fold in range(record["recipe"]["folds"])]
     return [fold if any(fold) else [True] * len(members) for fold in voters]
 
@@ -111,5 +112,6 @@ def _tune(run: RunFolder, record: dict[str, Any], members: list[str], stamp: str
         },
     }
     headline = {key: score[key] for key in ("final_score", "interval", "metric", "views")}
-    write_json(run.score_file, headline | rivals | score | {"images": record["data"]["images"], "inputs": stamp})
+    sizes = {"images": record["data"]["images"], "parameters": sum(map(run.parameters, members))}
+    write_json(run.score_file, headline | rivals | score | sizes | {"inputs": stamp})
     write_json(run.ensemble_file, {"members": members, **asdict(result.vote), "metric": metric.name, "inputs": stamp})

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
+import torch
 
 from ensemble.tuning import OutOfFold
 from models.costs import Costs, Speed
 from submissions.metrics import find_metric
-from synthvote import spender
-from synthvote.budget import read_duration
-from synthvote.upgrades import Market
+from synthvote.budget import spender
+from synthvote.budget.clock import read_duration
+from synthvote.budget.upgrades import Market
 
 RECIPE = """
 folds = 2
@@ -56,6 +57,7 @@ class Machine:
     now: float = 0
     slowdown: dict = field(default_factory=dict)
     dies_at: str = ""
+    dies_of: type = KeyboardInterrupt
     trained: list = field(default_factory=list)
 
 
@@ -68,15 +70,15 @@ def machine(monkeypatch):
 
     def train(run, trainer, record, folds):
         if trainer.name == machine.dies_at:
-            raise KeyboardInterrupt
-        time(costs := Costs(trainer.data, trainer.device), trainer.name, trainer.settings)
+            raise machine.dies_of("it failed")
+        time(costs := Costs(trainer.data, trainer.device, 0), trainer.name, trainer.settings)
         machine.now += costs.seconds(trainer.name, trainer.settings) * machine.slowdown.get(trainer.name, 1)
         train_member(run, trainer, record, folds)
         machine.trained.append(trainer.name)
 
     monkeypatch.setattr(Costs, "time", time)
     monkeypatch.setattr(spender, "train_member", train)
-    monkeypatch.setattr("synthvote.budget.monotonic", lambda: machine.now)
+    monkeypatch.setattr("synthvote.budget.clock.monotonic", lambda: machine.now)
     return machine
 
 
@@ -136,19 +138,42 @@ def test_an_upgrade_that_runs_late_is_given_up(cli, command, machine, tmp_path):
 
 
 @pytest.mark.parametrize(("seconds", "dies_at"), [(150, "efficientnet"), (150, "vit"), (1500, "sharp")])
-@pytest.mark.parametrize("again", ["budget", "plain"])
-def test_a_resumed_run_follows_the_saved_plan(cli, command, machine, tmp_path, monkeypatch, seconds, dies_at, again):
+@pytest.mark.parametrize("budget_again", [True, False])
+def test_a_resumed_run_follows_the_saved_plan(
+    cli, command, machine, tmp_path, monkeypatch, seconds, dies_at, budget_again
+):
     machine.dies_at = dies_at
     cli(*command, "--budget", f"{seconds}s", status=130)
     before, machine.dies_at = saved(tmp_path)["recipe"]["members"], ""
     for backbone, cost in SECONDS_AT_64.items():
         monkeypatch.setitem(SECONDS_AT_64, backbone, cost / 2)
-    cli(*command, "--budget", f"{seconds}s") if again == "budget" else cli(*command[:4])
+    cli(*command, *["--budget", f"{seconds}s"] * budget_again)
     after = saved(tmp_path)["recipe"]["members"]
     assert {name: after[name] for name in before} == before
     assert saved(tmp_path, "ensemble.json")["members"] == list(after)
     assert len(set(machine.trained)) == len(machine.trained)
     assert machine.now <= seconds
+
+
+@pytest.mark.parametrize("setback", [torch.OutOfMemoryError, OSError, ValueError])
+def test_an_upgrade_that_cannot_be_trained_costs_no_vote_even_on_resuming(cli, command, machine, tmp_path, setback):
+    machine.dies_at = "sharp"
+    cli(*command, "--budget", "1000s", status=130)
+    machine.dies_of = setback
+    assert "sharp is given up" in cli(*command, "--budget", "1200s").out
+    assert saved(tmp_path, "ensemble.json")["members"] == FAMILIES
+
+
+def test_a_submission_that_a_larger_budget_would_replace_is_refused_first(cli, refused, command, machine, detection):
+    cli(*command, "--budget", "150s", "--test", detection / "test")
+    assert "up to date" in cli(*command, "--budget", "150s", "--test", detection / "test").out
+    assert refused(*command, "--budget", "1h", "--test", detection / "test", saying=["--force"])
+    assert len(machine.trained) == 3
+
+
+def test_keys_for_one_backbone_do_not_reach_the_upgrades(cli, command, machine, tmp_path):
+    cli("train", *command[1:], "--backbone", "test_resnet", "--set", "size=40", "--fold", 0)
+    assert saved(tmp_path)["recipe"]["upgrades"]["sharp"] == {"after": "convnext", "max_size": 96}
 
 
 def test_a_spent_budget_buys_nothing_and_a_larger_one_buys_more(cli, command, machine):

@@ -27,8 +27,8 @@ def test_every_built_in_recipe_runs_by_name_with_tiny_backbones(cli, detection, 
     )
     assert json.loads((tmp_path / "score.json").read_text())["final_score"] > 0.9
     assert json.loads(cli("score", tmp_path / "submission.json", detection).out)["final_score"] > 0.9
-    planned, loaded = (line for line in printed.out.splitlines() if "arameters" in line)
-    assert f"has {planned.split()[-1]} parameters" in loaded
+    planned, tuned, loaded = (line for line in printed.out.splitlines() if "arameters" in line)
+    assert f"has {planned.split()[-1]} parameters" in loaded == tuned
 
 
 @pytest.mark.parametrize(("device", "members"), [("cuda", 5), ("cpu", 3)])

@@ -12,37 +12,33 @@ Shares = dict[str, float]
 Resolve = Callable[..., MemberSettings]
 Members = dict[str, MemberSettings]
 
-LEANEST: Shares = {"size": 0.25, "work": 0}
+LEANEST: Shares = {"size_share": 0.25, "work_share": 0}
 MOST_WORK = 4
 # Below this share of its size a member adds little to the vote, and pixels gain far more per second than views do.
 USEFUL_SIZE = 0.75
 SMALL_SIZES = (0.375, 0.5, 0.625)
 # From there on, in the order in which they pay.
-RAISES = [("work", 0.25), ("size", 0.875), ("size", 1), *[("work", step / 4) for step in range(2, 4 * MOST_WORK + 1)]]
+RAISES = [("work_share", 0.25), ("size_share", 0.875), ("size_share", 1)]
+RAISES += [("work_share", step / 4) for step in range(2, 4 * MOST_WORK + 1)]
 
 
 @dataclass
 class Fitter:
-    """`pace` is how much longer than estimated the members have taken so far."""
+    """`pace` is how much longer than estimated the members have taken so far; `room` is in bytes, for features."""
 
     costs: Costs
-    disk: int
+    room: int
     pace: float = 1
 
     def seconds(self, members: Members) -> float:
         return self.pace * sum(self.costs.seconds(name, settings) for name, settings in members.items())
 
-    def fits(self, members: Members, seconds: float) -> bool:
-        on_disk = all(self.costs.disk(name, settings) <= self.disk for name, settings in members.items())
-        return on_disk and self.seconds(members) <= seconds
-
     def fit(self, members: Mapping[str, Resolve], left: Callable[[], float], leanest: Shares, most: float) -> Members:
         """The richest settings that fit in `left()` seconds, with at most `most` work; the leanest if none do."""
-        if not self.fits(
-            chosen := self._timed({name: resolve(**leanest) for name, resolve in members.items()}), left()
-        ):
+        chosen = self._timed({name: resolve(**leanest) for name, resolve in members.items()})
+        if self.seconds(chosen) > left():
             return chosen
-        chosen = {name: resolve(size=USEFUL_SIZE) for name, resolve in members.items()}
+        chosen = {name: resolve(size_share=USEFUL_SIZE) for name, resolve in members.items()}
         while True:
             self._timed(chosen)
             chosen = self._raise(members, left(), leanest, most)
@@ -61,15 +57,23 @@ class Fitter:
 
         def attempt(name: str, dial: str, share: float) -> None:
             raised = shares[name] | {dial: share}
-            if shares[name][dial] < share <= most and self.fits(chosen | {name: members[name](**raised)}, seconds):
-                chosen[name], shares[name] = members[name](**raised), raised
+            if not shares[name][dial] < share <= most:
+                return
+            settings = members[name](**raised)
+            has_room = self.costs.table_bytes(name, settings) <= max(
+                self.room, self.costs.table_bytes(name, chosen[name])
+            )
+            if has_room and self.seconds(chosen | {name: settings}) <= seconds:
+                chosen[name], shares[name] = settings, raised
 
         # One good member beats several poor ones, so the recipe's first is served first.
         first, *others = members
         for name, size in [*product([first], SMALL_SIZES), *product(members, [USEFUL_SIZE])]:
-            attempt(name, "size", size)
-        for (dial, share), name in product(RAISES, [name for name in members if shares[name]["size"] == USEFUL_SIZE]):
+            attempt(name, "size_share", size)
+        for (dial, share), name in product(
+            RAISES, [name for name in members if shares[name]["size_share"] == USEFUL_SIZE]
+        ):
             attempt(name, dial, share)
         for size, name in product(SMALL_SIZES, others):
-            attempt(name, "size", size)
+            attempt(name, "size_share", size)
         return chosen

@@ -1,4 +1,4 @@
-"""A time budget: how it is written, the clock, and what a run remembers of it."""
+"""How a budget is written, and the clock that it is spent by."""
 
 import math
 import re
@@ -29,22 +29,6 @@ class Clock:
             yield
         finally:
             self.started += monotonic() - before
-
-
-@dataclass
-class Ledger:
-    """The `budget` entry of run.json. docs/budget.md describes each key."""
-
-    seconds: float = 0
-    spent: float = 0
-    finished: bool = False
-    planned: dict[str, float] = field(default_factory=dict)
-    bought: list[str] = field(default_factory=list)
-    earned: dict[str, list[str]] = field(default_factory=dict)
-
-    def counts(self, member: str, fold: int) -> bool:
-        """Whether the member may vote on this fold's rows in `final_score`."""
-        return member not in self.bought or member in self.earned.get(str(fold), [])
 
 
 def read_duration(text: str) -> float:

@@ -1,54 +1,55 @@
 """Whoever spends a budget: knows the time left, fits members to it, trains them, and keeps the plan saved."""
 
-import copy
 import functools
 import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
+
+import psutil
 
 from models.backbones import fetch_weights
 from models.costs import Costs
 from models.settings import MemberSettings
 from models.trainer import Trainer
-from synthvote.budget import Clock, Ledger
-from synthvote.console import duration, say, show_plan
-from synthvote.fitting import MOST_WORK, Fitter, Members, Resolve, Shares
+from synthvote.budget.clock import Clock
+from synthvote.budget.fitting import MOST_WORK, Fitter, Members, Resolve, Shares
+from synthvote.budget.ledger import Ledger
+from synthvote.console import duration, show_plan
 from synthvote.planning import amend, save_plan
-from synthvote.recipe import Layer
+from synthvote.recipe import Layer, Recipe
 from synthvote.train import Job, train_member
 
-# Shares of the budget: plans aim to end at the first, and nothing is planned or upgraded past the second.
-AIM, LIMIT = 0.98, 1.06
+# Shares of the budget: where a plan aims to end, where it is made again, and where an upgrade is given up.
+AIM, LATE, LIMIT = 0.97, 1.03, 1.08
 # With less than this share of the budget to spare, more views or epochs pay better than another member.
 WORTH_AN_UPGRADE = 0.15
+# A short member's error is mostly noise, so the pace starts as if this share of the budget had gone as estimated.
+PACE_PRIOR = 0.1
 
 
 class Spender:
     def __init__(self, job: Job, clock: Clock) -> None:
         self.run, self.plan, self.job, self.clock = job.run, job.plan, job, clock
-        self.ledger = Ledger(**copy.deepcopy(job.plan.record.get("budget", {})))
+        self.ledger = Ledger.of(job.plan.record)
         clock.started -= self.ledger.spent
-        folder = next(folder for folder in [job.run.path, *job.run.path.absolute().parents] if folder.exists())
-        self.fitter = Fitter(Costs(job.data, job.device), disk=shutil.disk_usage(folder).free // 2)
-        # A short member's error is mostly noise, so the pace starts with some evidence for 1.
-        self.estimated = self.taken = 0.1 * clock.budget
+        self.fitter = Fitter(Costs(job.data, job.device, clock.budget), _room(job.run.path))
+        self.estimated = self.taken = PACE_PRIOR * clock.budget
 
     def left(self, share: float = AIM) -> float:
         """Seconds for training until this share of the budget, with tuning and the report set aside."""
-        recipe, views = self.plan.recipe, len(self.job.data.view_images)
-        trials = (recipe.folds + 1) * recipe.trials
-        closing = 2 + 1e-4 * views + trials * len(recipe.members) * (1e-3 + 5e-8 * views)
-        return share * self.clock.budget - self.clock.spent - closing
+        views, classes = len(self.job.data.view_images), len(self.plan.dataset.classes)
+        return share * self.clock.budget - self.clock.spent - _closing_seconds(self.plan.recipe, views * classes)
 
     def resolver(self, layer: Layer) -> Resolve:
         dataset = self.plan.dataset
         resolved = MemberSettings(**layer).resolved
         return functools.cache(functools.partial(resolved, len(dataset.rows), dataset.side, dataset.classes.detection))
 
-    def fit(self, layers: Mapping[str, Layer], leanest: Shares, share: float = 1) -> Members:
+    def fit(self, layers: Mapping[str, Layer], leanest: Shares, more_to_buy: bool, share: float = 1) -> Members:
         """So as to fill the budget. But if their usual settings leave time for an upgrade: those, within `share`."""
         members, budget = {name: self.resolver(layer) for name, layer in layers.items()}, self.clock.budget
-        if self.plan.recipe.upgrades.keys() - {*self.plan.recipe.members, *members}:
+        if more_to_buy:
             usual = self.fitter.fit(members, self.left, leanest, most=1)
             if self.left() - self.fitter.seconds(usual) > WORTH_AN_UPGRADE * budget:
                 return self.fitter.fit(members, lambda: min(self.left(), share * budget), leanest, most=1)
@@ -76,9 +77,10 @@ class Spender:
                 raise TimeoutError("the budget has run out")
 
         started, settings, folds = self.clock.spent, self.plan.recipe.members[name], self.missing(name)
+        self.download(settings)
+        self.save()
         trainer = Trainer(name, settings, self.job.data, self.job.device)
         trainer.tick = watch
-        say(f"{name} has {trainer.parameters:,} parameters")
         train_member(self.run, trainer, self.plan.record, folds)
         if len(folds) == self.plan.recipe.folds and self.fitter.costs.knows(name, settings):
             self.estimated += self.fitter.costs.seconds(name, settings)
@@ -89,7 +91,7 @@ class Spender:
     def discard(self, name: str) -> None:
         for folder in (self.run.trunk_file(name).parent, self.run.features_folder(name)):
             shutil.rmtree(folder, ignore_errors=True)
-        del self.ledger.planned[name]
+        self.ledger.planned.pop(name, None)
         self.plan = amend(self.plan, {name: None}, {})
         self.save()
 
@@ -102,3 +104,15 @@ class Spender:
         if not (saved := save_plan(self.run, self.plan)):
             raise ValueError(f"another command changed {self.run.path} under this budget; give each its own --run")
         self.plan = saved
+
+
+def _closing_seconds(recipe: Recipe, logits: int) -> float:
+    """Tuning and the report, as timed on two cores: a fixed part, the bootstrap, and each trial of each member."""
+    trials = (recipe.folds + 1) * recipe.trials * len(recipe.members)
+    return 2 + 3e-5 * logits + trials * (1e-3 + 2e-8 * logits)
+
+
+def _room(run: Path) -> int:
+    """Heads read their features at random, which is quick only while the system can keep them in memory."""
+    folder = next(folder for folder in [run, *run.absolute().parents] if folder.exists())
+    return min(shutil.disk_usage(folder).free // 2, psutil.virtual_memory().available * 3 // 4)

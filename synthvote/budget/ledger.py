@@ -1,0 +1,28 @@
+"""What a run remembers of its budget."""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+
+@dataclass
+class Ledger:
+    """The `budget` entry of run.json. docs/budget.md describes each key."""
+
+    seconds: float = 0
+    spent: float = 0
+    finished: bool = False
+    planned: dict[str, float] = field(default_factory=dict)
+    bought: list[str] = field(default_factory=list)
+    earned: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, record: dict[str, Any]) -> Self:
+        return cls(**copy.deepcopy(record.get("budget", {})))
+
+    def has_spent(self, budget: float) -> bool:
+        return self.finished and budget <= self.seconds
+
+    def counts(self, member: str, fold: int) -> bool:
+        """Whether the member may vote on this fold's rows in `final_score`."""
+        return member not in self.bought or member in self.earned.get(str(fold), [])
