@@ -72,7 +72,7 @@ def tune(
     return Tuned(fit_vote(rows, metric, on, trials, seed, np.full(members, True)), tuned, equal, alone)
 
 
-def likeliest_vote(rows: OutOfFold, metric: Metric, allowed: np.ndarray | float = 1) -> Vote:
+def likeliest_vote(rows: OutOfFold, metric: Metric, allowed: np.ndarray) -> Vote:
     """The temperatures, corrections and weights with the least log loss on the rows that the metric counts."""
     members, _, classes = rows.logits.shape
     prior = np.bincount(rows.truth, minlength=classes) / len(rows.truth)
@@ -83,7 +83,7 @@ def likeliest_vote(rows: OutOfFold, metric: Metric, allowed: np.ndarray | float 
         scaled = rows.logits / np.reshape(temperatures, (-1, 1, 1))
         vote = replace(vote, corrections=[fit_correction(logits, rows.truth, prior) for logits in scaled])
     chances = vote.ballots(rows.logits)[:, np.arange(len(rows.truth)), rows.truth]
-    return replace(vote, weights=fit_mixture(chances, np.ones(members) * allowed).tolist())
+    return replace(vote, weights=fit_mixture(chances, allowed.astype(float)).tolist())
 
 
 def fit_vote(rows: OutOfFold, metric: Metric, on: VoteOn, trials: int, seed: int, allowed: np.ndarray) -> Vote:

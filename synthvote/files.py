@@ -32,6 +32,11 @@ def staged(target: Path) -> Iterator[Path]:
             draft.unlink()
 
 
+def nearest_existing(path: Path) -> Path:
+    """The path itself or, if it is yet to be made, what it would be made in."""
+    return next(place for place in [path, *path.absolute().parents] if place.exists())
+
+
 def write_text(target: Path, text: str) -> None:
     with staged(target) as draft:
         draft.write_bytes(encode(text))

@@ -10,7 +10,7 @@ from folds.layouts import list_images
 from submissions.formats import Form, Values, blank_form
 from submissions.metrics import find_metric
 from synthvote.console import duration, say
-from synthvote.files import encode, write_text
+from synthvote.files import encode, nearest_existing, write_text
 from synthvote.predictor import Predictor
 from synthvote.run_folder import RunFolder
 
@@ -37,7 +37,7 @@ class Submission:
         """The blank form, the file for each of its rows, and how many images it leaves out."""
         if output.is_dir():
             raise IsADirectoryError(f"{output} is a folder; --output names a .json or .csv file")
-        nearest = next(folder for folder in output.absolute().parents if folder.exists())
+        nearest = nearest_existing(output.absolute().parent)
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise PermissionError(f"cannot write {output}: {nearest} is no folder that can be written to")
         if output.resolve() in [source.resolve() for source in (self.images, self.like) if source]:

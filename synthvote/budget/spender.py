@@ -16,6 +16,7 @@ from synthvote.budget.clock import Clock
 from synthvote.budget.fitting import MOST_WORK, Fitter, Members, Resolve, Shares
 from synthvote.budget.ledger import Ledger
 from synthvote.console import duration, show_plan
+from synthvote.files import nearest_existing
 from synthvote.planning import amend, save_plan
 from synthvote.recipe import Layer, Recipe
 from synthvote.train import Job, train_member
@@ -114,5 +115,4 @@ def _closing_seconds(recipe: Recipe, logits: int) -> float:
 
 def _room(run: Path) -> int:
     """Heads read their features at random, which is quick only while the system can keep them in memory."""
-    folder = next(folder for folder in [run, *run.absolute().parents] if folder.exists())
-    return min(shutil.disk_usage(folder).free // 2, psutil.virtual_memory().available * 3 // 4)
+    return min(shutil.disk_usage(nearest_existing(run)).free // 2, psutil.virtual_memory().available * 3 // 4)

@@ -82,9 +82,11 @@ def buy_upgrades(spender: Spender) -> None:
     failed = {name for name in begun if not _attempt(spender, name, functools.partial(spender.train, name, True))}
     while spender.left() > WORTH_LOOKING * spender.clock.budget:
         offered = [name for name in open_upgrades(spender) if name not in failed]
+        if not offered:
+            return say("The recipe has nothing more to spend time on")
         market = _market(spender, offered)
-        if not offered or (name := market.choose(spender.plan.recipe.members)) is None:
-            return say("No further upgrade fits" if offered else "The recipe has nothing more to spend time on")
+        if (name := market.choose(spender.plan.recipe.members)) is None:
+            return say("No further upgrade fits")
         before = copy.deepcopy((ledger.earned, ledger.bought))
         if not _attempt(spender, name, functools.partial(_buy, spender, market, name, len(offered) > 1)):
             ledger.earned, ledger.bought = before
