@@ -4,24 +4,34 @@ Every operation takes an RGB uint8 image, an amount and a random generator, and 
 To add one, write it here and list it in `OPERATIONS`.
 """
 
+import functools
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import torch
 from albumentations.augmentations.pixel import functional as pixel
 from numpy.random import Generator
-from PIL import Image, ImageFilter
+from scipy.special import ndtri
 
 # WebP holds 16,383 px a side and OpenCV warps 32,767, so longer images go through in strips.
 LONGEST_STRIP = 16_000
 
+# torch warns of every read-only array, though we only read.
+warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+
 
 def resize(image: np.ndarray, height: float, width: float) -> np.ndarray:
-    """Antialiased bicubic. OpenCV has no such filter, and its others keep up to three times the noise."""
-    size = max(1, round(width)), max(1, round(height))
-    return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
+    """Pillow's antialiased bicubic, in torch's vectorised form. OpenCV's filters keep up to three times the noise."""
+    size = max(1, round(height)), max(1, round(width))
+    if size == image.shape[:2]:
+        return image
+    planes = torch.from_numpy(np.ascontiguousarray(image))[None].permute(0, 3, 1, 2)
+    resized = torch.nn.functional.interpolate(planes, size, mode="bicubic", antialias=True)
+    return np.ascontiguousarray(resized[0].permute(1, 2, 0).numpy())
 
 
 def window(image: np.ndarray, share: float, down: float, across: float) -> np.ndarray:
@@ -68,14 +78,22 @@ def rotate(image: np.ndarray, degrees: float, rng: Generator) -> np.ndarray:
 
 
 def blur(image: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
-    """Pillow's blur, which the published scores were made with."""
-    return np.asarray(Image.fromarray(image).filter(ImageFilter.GaussianBlur(sigma)))
+    """Pillow's blur, which the published scores were made with: three box filters across, then three down."""
+    variance = sigma**2 / 3
+    reach = math.floor((math.sqrt(12 * variance + 1) - 1) / 2)
+    # A box of whole pixels has too little variance, so its two end taps make up the rest.
+    end = (2 * reach + 1) * (variance - reach * (reach + 1) / 3) / (2 * ((reach + 1) ** 2 - variance))
+    box = np.array([end, *[1] * (2 * reach + 1), end]) / (2 * reach + 1 + 2 * end)
+    for kernel in [box[None]] * 3 + [box[:, None]] * 3:  # `delta` rounds halves up, as Pillow does
+        image = cv2.filter2D(image, -1, kernel, delta=1e-4, borderType=cv2.BORDER_REPLICATE)
+    return image
 
 
 def noise(image: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
     """`sigma` is a share of full scale. Rounded, since albumentations' truncation weakens it."""
-    noisy = image + rng.standard_normal(image.shape, dtype=np.float32) * np.float32(255 * sigma)
-    return noisy.round().clip(0, 255).astype(np.uint8)
+    draws = rng.bit_generator.random_raw(image.size // 4 + 1).view(np.uint16)[: image.size]
+    levels = np.rint(_normal_quantiles() * np.float32(255 * sigma)).astype(np.int16)
+    return cv2.add(image, levels.take(draws).reshape(image.shape), dtype=cv2.CV_8U)
 
 
 def colour_jitter(image: np.ndarray, spread: float, rng: Generator) -> np.ndarray:
@@ -126,6 +144,12 @@ OPERATIONS = {
     "sharpen": Operation(upscale_and_sharpen, mildest=1, usual=(1.2, 2), harsh=(1.2, 3)),
     "screenshot": Operation(screenshot, mildest=1, usual=(0.7, 1.3), harsh=(0.5, 1.3)),
 }
+
+
+@functools.cache
+def _normal_quantiles() -> np.ndarray:
+    """Looking 16 random bits up in these is five times as fast as drawing from the normal distribution."""
+    return ndtri((np.arange(2**16) + 0.5) / 2**16).astype(np.float32)
 
 
 def _recode(image: np.ndarray, quality: float, suffix: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
+import cv2
 import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -74,7 +75,7 @@ class View(BaseModel):
 
 
 def random_flip(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return np.ascontiguousarray(image[:, ::-1]) if rng.random() < 0.5 else image
+    return cv2.flip(image, 1) if rng.random() < 0.5 else image
 
 
 def flip_views(batch: torch.Tensor, flip: bool) -> list[torch.Tensor]:

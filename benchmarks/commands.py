@@ -3,8 +3,13 @@
 import argparse
 import subprocess
 import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 
 def python(*arguments: object) -> tuple[str, float]:
@@ -18,6 +23,22 @@ def python(*arguments: object) -> tuple[str, float]:
 
 def synthvote(*arguments: object) -> tuple[str, float]:
     return python("-m", "synthvote", *arguments)
+
+
+@contextmanager
+def peak_memory(peaks: list[int]) -> Iterator[None]:
+    """Appends the most bytes that a program started in the block was seen to hold."""
+    done, seen = threading.Event(), [0]
+
+    def watch() -> None:
+        while not done.wait(0.2):
+            with suppress(psutil.NoSuchProcess):
+                seen.extend(child.memory_info().rss for child in psutil.Process().children())
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield
+    done.set()
+    peaks.append(max(seen))
 
 
 def new_folder(text: str) -> Path:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import optuna
 from tqdm import tqdm
 
 from ensemble.calibration import CORRECTED_CLASSES, fit_correction, fit_mixture, fit_temperature, fit_thresholds
@@ -112,6 +111,8 @@ def fit_vote(rows: OutOfFold, metric: Metric, on: VoteOn, trials: int, seed: int
 def _search(
     predict: Callable[[np.ndarray], Predictions], metric: Metric, allowed: np.ndarray, trials: int, seed: int
 ) -> np.ndarray:
+    import optuna  # only tuning needs it, and inference starts sooner without
+
     names = [str(member) for member in np.flatnonzero(allowed)]
 
     def weights_of(trial: optuna.Trial | optuna.trial.FrozenTrial) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The weighted soft vote."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -26,20 +26,39 @@ class Vote:
     on: VoteOn = "probabilities"
     corrections: list[list[list[float]]] | None = None
 
-    def ballots(self, logits: np.ndarray) -> np.ndarray:
-        """Each member's calibrated say, from logits of (member, row, class). Weights play no part in it."""
-        scaled = (logits - logits.mean(-1, keepdims=True)) / np.reshape(self.temperatures, (-1, 1, 1))
+    @classmethod
+    def of(cls, saved: dict[str, Any]) -> Self:
+        return cls(**{field.name: saved[field.name] for field in fields(cls)})
+
+    def evidence(self, logits: np.ndarray, member: int) -> np.ndarray:
+        """One member's calibrated log-probabilities, from logits of (row, class)."""
+        scaled = (logits - logits.mean(-1, keepdims=True)) / self.temperatures[member]
         if self.corrections:
-            scaled = scaled @ np.array(self.corrections)
-        behind = -log_softmax(scaled + np.log(self.prior), -1)
-        limited = -np.minimum(behind, SOFT_LIMIT) - np.log1p((behind - SOFT_LIMIT).clip(min=0))
-        return softmax(limited, -1) if self.on == "probabilities" else limited
+            scaled = scaled @ np.array(self.corrections[member])
+        return _limited(scaled + np.log(self.prior))
+
+    def ballots(self, logits: np.ndarray) -> np.ndarray:
+        """Each member's say, from logits of (member, row, class). Weights play no part in it."""
+        evidence = np.stack([self.evidence(own, member) for member, own in enumerate(logits)])
+        return softmax(evidence, -1) if self.on == "probabilities" else evidence
 
     def count(self, ballots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities of (row, class), and the decisions."""
-        mean = np.einsum("m,mrc->rc", np.divide(self.weights, sum(self.weights)), ballots)
+        mean = np.tensordot(np.divide(self.weights, sum(self.weights)), ballots, 1)
         probabilities = mean if self.on == "probabilities" else softmax(mean, -1)
-        return probabilities, (probabilities / self.thresholds).argmax(1)
+        return probabilities, self.decide(probabilities)
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        return (probabilities / self.thresholds).argmax(1)
 
     def __call__(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.count(self.ballots(logits))
+
+
+def to_probabilities(logits: np.ndarray) -> np.ndarray:
+    return softmax(_limited(logits), -1)
+
+
+def _limited(logits: np.ndarray) -> np.ndarray:
+    behind = -log_softmax(logits, -1)
+    return -np.minimum(behind, SOFT_LIMIT) - np.log1p((behind - SOFT_LIMIT).clip(min=0))

@@ -27,6 +27,13 @@ class Dataset:
         """The side of a typical image."""
         return round(self.rows["side"].median())
 
+    @property
+    def root(self) -> Path:
+        """The folder that relative paths start from."""
+        relative = (row for row in self.rows.itertuples() if not Path(row.path).is_absolute())
+        row = next(relative, None)
+        return row.file.absolute().parents[len(Path(row.path).parts) - 1] if row else self.source
+
     def fingerprint(self) -> dict[str, str]:
         """A digest per column, so that a change can be named. Where the files lie is no part of it."""
         return {

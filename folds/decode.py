@@ -1,7 +1,6 @@
 """The one decoder: every stage gets its pixels here, so a file means the same in training and inference."""
 
 import contextlib
-import os
 import struct
 import warnings
 from pathlib import Path
@@ -53,11 +52,6 @@ def is_image(file: Path) -> bool:
     except Image.DecompressionBombError:
         pass  # `decode` names the limit
     return True
-
-
-def usable_cores() -> int:
-    """How many threads should decode at once."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _rgb(image: Image.Image) -> np.ndarray:

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
 from tqdm import tqdm
 
-from folds.decode import decode, usable_cores
+from folds.decode import decode
 from folds.messages import some
+from folds.workers import in_batches, prepare
 
 CHUNK = 256
 
@@ -17,10 +17,10 @@ CHUNK = 256
 def scan(files: Sequence[Path]) -> pd.DataFrame:
     """Per file, a `digest` of its decoded pixels and its mean `side`. Names every unreadable file at once."""
     found: list[tuple[str, float] | OSError] = []
-    with ThreadPoolExecutor(usable_cores()) as pool, tqdm(total=len(files), desc="checking", leave=False) as bar:
-        for start in range(0, len(files), CHUNK):
-            found.extend(pool.map(_inspect, files[start : start + CHUNK]))
-            bar.update(len(found) - start)
+    with tqdm(total=len(files), desc="checking", leave=False) as bar:
+        for chunk in prepare(_inspect, in_batches(files, CHUNK), ahead=1):
+            found += chunk
+            bar.update(len(chunk))
     if failures := [result for result in found if isinstance(result, OSError)]:
         raise OSError(f"cannot read {len(failures):,} of {len(files):,} images: {some(failures, most=20)}")
     return pd.DataFrame(found, columns=["digest", "side"])

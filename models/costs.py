@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from models.dataset import TrainingSet
 from models.device import Device
+from models.features import count_rows
 from models.pixels import seeded
 from models.settings import TRAIN_VIEWS, MemberSettings
-from models.trainer import Trainer, TrainingSet
+from models.trainer import Trainer
 from models.training import SETTLING_SAMPLES, epoch_shape
 
 # How long a backbone is timed: this share of the budget, within these bounds.
@@ -39,7 +41,8 @@ class Costs:
     """Estimates for one data set on one device. `time` is slow; the other methods only use what it found."""
 
     def __init__(self, data: TrainingSet, device: Device, budget: float) -> None:
-        self.data, self.device, self.folds = data, device, int(data.folds.max()) + 1
+        self.data = replace(data, images=data.images.unshared())
+        self.device, self.folds = device, int(data.folds.max()) + 1
         self.patience = float(np.clip(TIMED_SHARE * budget, *TIMED_SECONDS))
         self.speeds: dict[str, dict[int, Speed]] = {}
 
@@ -60,7 +63,7 @@ class Costs:
 
     def table_bytes(self, name: str, settings: MemberSettings) -> int:
         """The bytes of a frozen member's features."""
-        return 2 * self._rows(settings) * self._speed(name, int(settings.size)).features
+        return 2 * count_rows(self.data, settings) * self._speed(name, int(settings.size)).features
 
     def at_least(self, settings: MemberSettings, like: str) -> float:
         """A low guess from the timed member `like`, which spares timing what is far out of reach."""
@@ -78,11 +81,12 @@ class Costs:
             name, settings.model_copy(update={"train_views": TRAIN_VIEWS}), data, self.device, download=False
         )
         setup = time.perf_counter() - started
-        seeded(data.images.seed, "timing").shuffle(trainer.feature_images)
-        rows, features = trainer.feature_shape
+        seeded(data.images.seed, "timing").shuffle(trainer.features.images)
+        rows, features = trainer.features.shape
         table = np.lib.stride_tricks.as_strided(np.zeros(features, np.float16), (rows, features), (0, 2))
         batch = _seconds_per_tick(trainer, lambda: trainer.extract_features(table), self.patience)
-        step = _seconds_per_tick(trainer, lambda: trainer.train(0, table), TIMED_HEAD_SECONDS)
+        trainer.features.table = table
+        step = _seconds_per_tick(trainer, lambda: trainer.train(0), TIMED_HEAD_SECONDS)
         return Speed(
             setup, batch / min(rows, self.device.batch_size(int(settings.size))), COLD_FEATURES * step, features
         )
@@ -93,7 +97,7 @@ class Costs:
             name, settings.model_copy(update={"frozen_epochs": 0}), self.data, self.device, download=False
         )
         setup = time.perf_counter() - started
-        step = _seconds_per_tick(trainer, lambda: trainer.train(0, None), self.patience)
+        step = _seconds_per_tick(trainer, lambda: trainer.train(0), self.patience)
         return Speed(setup, step / self._epoch(len(self.data.images), settings)[1])
 
     def _speed(self, name: str, size: int) -> Speed:
@@ -104,7 +108,7 @@ class Costs:
         return replace(speeds[-1], image=float(image))
 
     def _total(self, settings: MemberSettings, speed: Speed) -> float:
-        rows = self._rows(settings)
+        rows = count_rows(self.data, settings)
         steps, batch = self._epoch(rows if settings.frozen else len(self.data.images), settings)
         settling = min(steps, math.ceil(SETTLING_SAMPLES / batch))
         if settings.frozen:
@@ -112,11 +116,6 @@ class Costs:
             return 2 * speed.setup + rows * speed.image + heads
         images = self.folds * batch * (int(settings.epochs) * steps + FORWARD_SHARE * settling)
         return 2 * speed.setup + (images + FORWARD_SHARE * rows) * speed.image
-
-    def _rows(self, settings: MemberSettings) -> int:
-        """Views that go through the backbone without gradients."""
-        validation = len(self.data.view_images) * settings.showings
-        return validation + len(self.data.images) * int(settings.train_views) * settings.frozen
 
     def _epoch(self, samples: int, settings: MemberSettings) -> tuple[int, int]:
         return epoch_shape(samples - samples // self.folds, settings)
@@ -127,6 +126,7 @@ def _seconds_per_tick(trainer: Trainer, work: Callable[[], object], patience: fl
     started, ticks = time.perf_counter(), []
 
     def tick() -> None:
+        trainer.device.wait()
         ticks.append(time.perf_counter())
         if ticks[-1] - ticks[0] > patience:
             raise TimeoutError

@@ -6,11 +6,15 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.functional import linear
+from torch.overrides import TorchFunctionMode
 
 from models.backbones import load_backbone
 from models.pooling import Pooling
 from models.settings import MemberSettings
 from models.stages import Handover, Stage, Unsplit
+
+# What torch and timm call to give a parameter its random start.
+DRAWS = "uniform_", "normal_", "erfinv_"
 
 
 class Trunk(nn.Module):
@@ -68,7 +72,7 @@ class Top(nn.Module):
 
 
 def build_detector(settings: MemberSettings, classes: int, download: bool) -> tuple[Trunk, Top]:
-    """From resolved settings. Without `download` the weights are random, ready for saved ones."""
+    """From resolved settings. Without `download` the weights are random."""
     size, start = int(settings.size), download and settings.pretrained and (settings.weights or True)
     try:
         backbone, config = load_backbone(settings.backbone, size, start)
@@ -80,6 +84,20 @@ def build_detector(settings: MemberSettings, classes: int, download: bool) -> tu
     except (AssertionError, RuntimeError, TypeError) as error:
         raise ValueError(f"{settings.backbone} cannot be a member at size {size}: {error}") from error
     return trunk, Top(trainable, sum(features.shape[1] for features in pooled + deeper), classes, settings).eval()
+
+
+def blank_detector(settings: MemberSettings, classes: int) -> tuple[Trunk, Top]:
+    """Ready for saved weights. Drawing random ones first would take longer than loading those."""
+    with _Undrawn():
+        return build_detector(settings, classes, download=False)
+
+
+class _Undrawn(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        target = (kwargs or {}).get("tensor", args[0] if args else None)
+        if isinstance(target, nn.Parameter) and func.__name__.endswith(DRAWS):
+            return target
+        return func(*args, **kwargs or {})
 
 
 def count_parameters(trunk: Trunk, tops: list[Top]) -> int:

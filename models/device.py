@@ -1,42 +1,54 @@
 """Where, and in what precision, a model runs."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
+import numpy as np
 import torch
 from torch import nn
 
+from folds.workers import usable_cores
+from models.layers import PointwiseLinear, use_int8
+
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Module = TypeVar("Module", bound=nn.Module)
-
-
-class PointwiseLinear(nn.Linear):
-    """As a 1x1 convolution it runs on oneDNN and not on MKL, which on AMD processors is half as fast."""
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        if inputs.ndim < 3:  # a head, whose few outputs gain nothing
-            return super().forward(inputs)
-        column = inputs.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
-        outputs = nn.functional.conv2d(column, self.weight[:, :, None, None], self.bias)
-        return outputs.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], -1)
 
 
 @dataclass(frozen=True)
 class Device:
     target: torch.device
     dtype: torch.dtype
+    training: bool = True
+    int8: bool = False
+
+    @property
+    def precision(self) -> str:
+        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
 
     @property
     def is_cpu(self) -> bool:
         return self.target.type == "cpu"
 
+    @property
+    def is_cuda(self) -> bool:
+        return self.target.type == "cuda"
+
+    @property
+    def fixed_batches(self) -> bool:
+        """Low precision moves a score with the batch's shape, so inference pads every batch to one shape."""
+        return not self.training and not (self.is_cpu and self.precision == "float32")
+
+    @property
+    def batches_ahead(self) -> int:
+        """Of training views. On a CPU, making them early would only stall torch's threads."""
+        return 0 if self.is_cpu else 6
+
     def __str__(self) -> str:
-        precision = str(self.dtype).removeprefix("torch.")
-        if self.target.type == "cuda":
-            return f"{self.target} ({torch.cuda.get_device_name(self.target)}), {precision}"
-        return f"CPU ({torch.get_num_threads()} threads, no GPU), {precision}" if self.is_cpu else f"MPS, {precision}"
+        if self.is_cuda:
+            return f"{self.target} ({torch.cuda.get_device_name(self.target)}), {self.precision}"
+        return (f"CPU ({torch.get_num_threads()} threads, no GPU)" if self.is_cpu else "MPS") + f", {self.precision}"
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.target.type, self.dtype, enabled=self.dtype != torch.float32)
@@ -50,9 +62,41 @@ class Device:
                     layer.fused_attn = self.dtype == torch.float32  # type: ignore[assignment]
         return module.to(self.target, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def place_frozen(self, module: Module) -> Module:
+        """Autocast would convert frozen weights again for every batch. They can no longer be saved after this."""
+        if self.int8:
+            use_int8(module, self.dtype)
+        for layer in module.modules():
+            if type(layer) in (nn.Linear, PointwiseLinear, nn.Conv2d):
+                layer.to(self.dtype)
+        return self.place(module)
+
+    def upload(self, rows: Sequence[np.ndarray] | np.ndarray) -> torch.Tensor:
+        """The rows as one tensor. To a GPU they go from pinned memory, while it works on the batch before."""
+        if not self.is_cuda or not len(rows):
+            return torch.from_numpy(np.asarray(rows)).to(self.target)
+        dtype = getattr(torch, rows[0].dtype.name)
+        pinned = torch.empty(len(rows), *rows[0].shape, dtype=dtype, pin_memory=True)
+        np.stack(list(rows), out=pinned.numpy())
+        with torch.cuda.stream(copies := _copy_stream(self.target)):
+            uploaded = pinned.to(self.target, non_blocking=True)
+        torch.cuda.current_stream().wait_stream(copies)
+        uploaded.record_stream(torch.cuda.current_stream())
+        return uploaded
+
+    def can_hold(self, size: int) -> bool:
+        """Whether a GPU has ample room for this many bytes."""
+        return self.is_cuda and 0 < size < torch.cuda.mem_get_info(self.target)[0] // 3
+
+    def wait(self) -> None:
+        """Until the work that was handed over is done; a timing must."""
+        if not self.is_cpu:
+            getattr(torch, self.target.type).synchronize()
+
     def batch_size(self, size: int) -> int:
         """For inference. A CPU is fastest while a batch's activations fit its caches."""
-        return min(256, max(2, (2**19 if self.is_cpu else 2**22) // size**2))
+        pixels = 2**22 if not self.is_cpu else 2**18 if self.fixed_batches else 2**19
+        return min(256, max(2, pixels // size**2))
 
     def ready_for_training(self, module: nn.Module) -> None:
         """On a CPU, depthwise gradients are so slow in bfloat16 that float32 trains EfficientNet 1.7 times faster."""
@@ -64,16 +108,31 @@ class Device:
 
 def choose_device(name: str = "auto", precision: Precision = "auto", training: bool = True) -> Device:
     target = _target(name)
-    # bfloat16 moves a score with the batch's shape, so a CPU uses it for training alone.
-    if target.type == "cpu" and not training:
-        return Device(target, torch.float32)
-    if precision != "auto":
-        return Device(target, getattr(torch, precision))
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # torch does not see a container's quota
     if target.type == "cuda":
-        # Older cards only emulate bfloat16.
-        return Device(target, torch.bfloat16 if torch.cuda.get_device_capability(target)[0] >= 8 else torch.float16)
-    has_bfloat16 = target.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return Device(target, torch.bfloat16 if has_bfloat16 else torch.float32)
+        torch.cuda.set_device(target)
+    if target.type == "cpu" and not training:  # the exact vote
+        precision = "float32"
+    return Device(target, _quickest_dtype(target) if precision == "auto" else getattr(torch, precision), training)
+
+
+def quicker_devices(exact: Device) -> dict[str, Device]:
+    """The device itself, and then in each lower precision that its chip really has."""
+    devices = [exact, replace(exact, dtype=_quickest_dtype(exact.target))] if exact.dtype == torch.float32 else [exact]
+    if exact.is_cpu and torch.cpu._is_vnni_supported():
+        devices.append(replace(devices[-1], int8=True))
+    return {device.precision: device for device in devices}
+
+
+def _quickest_dtype(target: torch.device) -> torch.dtype:
+    if target.type == "cuda":  # older cards only emulate bfloat16
+        return torch.bfloat16 if torch.cuda.get_device_capability(target)[0] >= 8 else torch.float16
+    return torch.bfloat16 if target.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+@functools.cache
+def _copy_stream(target: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(target)
 
 
 def _target(name: str) -> torch.device:

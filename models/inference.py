@@ -1,58 +1,69 @@
 """Batched logits. Pixels are decoded once for all members, and a trunk runs once for all its folds."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import groupby, islice
+from operator import itemgetter
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
-from augment.views import View, flip_views
+from augment.views import flip_views
+from folds.workers import prepare
 from models.detector import Top, Trunk
 from models.device import Device
-from models.pixels import Images, in_batches, prepare
+from models.pixels import Images, Way
 from models.settings import MemberSettings
 
+# The squares of one view of an image, for each way of showing it.
+Shown = dict[Way, np.ndarray]
+# Views are prepared this many at a time, or fewer if their squares would take more bytes than this.
+MOST_VIEWS, MOST_BYTES = 512, 2**27
 
-@dataclass(frozen=True)
+
+class Batcher:
+    """Runs a model over any number of squares, in batches that fit the device."""
+
+    def __init__(self, device: Device, side: int) -> None:
+        self.device, self.size = device, device.batch_size(side)
+
+    @torch.no_grad()
+    def __call__(self, model: Callable[[torch.Tensor], torch.Tensor], squares: Sequence[np.ndarray]) -> torch.Tensor:
+        parts, done = [], 0
+        while batch := list(squares[done : done + self.size]):
+            padding = batch[:1] * (self.size - len(batch)) * self.device.fixed_batches
+            try:
+                with self.device.autocast():
+                    parts.append(model(self.device.upload(batch + padding).float())[: len(batch)])
+                done += len(batch)
+            except torch.OutOfMemoryError:
+                if self.size == 1:
+                    raise
+                self.size //= 2
+        return torch.cat(parts)
+
+
 class Member:
-    settings: MemberSettings
-    trunk: Trunk
-    tops: list[Top]
+    """A trunk and its folds' tops, already placed on `device`."""
 
-    @property
-    def shown(self) -> tuple[View, int]:
-        """Members that agree on this share their pixels."""
-        return self.settings.view, int(self.settings.size)
+    def __init__(self, settings: MemberSettings, trunk: Trunk, tops: list[Top], device: Device, flip: bool) -> None:
+        self.settings, self.trunk, self.tops, self.flip = settings, trunk, tops, flip
+        self.way, self.batcher = Way.testing(settings), Batcher(device, int(settings.size))
 
-    @torch.inference_mode()
-    def logits(self, images: Sequence[list[np.ndarray]], device: Device) -> np.ndarray:
-        """The mean over each image's squares, their flips and the folds."""
-        parts, squares = [], [square for image in images for square in image]
-        for batch in in_batches(squares, device.batch_size(int(self.settings.size))):
-            with device.autocast():
-                handovers = map(self.trunk, flip_views(to_device(batch, device), self.settings.flip))
-                parts.append(torch.stack([top(*handover) for handover in handovers for top in self.tops]).mean(0))
-        return torch.cat(parts).unflatten(0, (len(images), -1)).mean(1).cpu().numpy()
+    def logits(self, views: Sequence[Shown]) -> np.ndarray:
+        """The mean over each view's squares, their flips and the folds."""
+        logits = self.batcher(self._forward, [square for view in views for square in view[self.way]])
+        return logits.unflatten(0, (len(views), -1)).mean(1).cpu().numpy().astype(float)
+
+    def _forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        handovers = map(self.trunk, flip_views(pixels, self.flip))
+        return torch.stack([top(*handover) for handover in handovers for top in self.tops]).mean(0)
 
 
-def to_device(squares: Sequence[np.ndarray], device: Device) -> torch.Tensor:
-    return torch.from_numpy(np.stack(squares)).to(device.target).float()
-
-
-def member_logits(
-    members: Sequence[Member], images: Images, views: Sequence[tuple[int, str]], device: Device, title: str
-) -> np.ndarray:
-    """Logits of (member, view, class), for views given as (image, condition)."""
-    ways = {member.shown for member in members}
-
-    def squares(view: tuple[int, str]) -> dict[tuple[View, int], list[np.ndarray]]:
-        image = images.under(*view)
-        return {(way, size): way.for_testing(image, size) for way, size in ways}
-
-    parts, batches = [], in_batches(views, device.batch_size(min(size for _, size in ways)))
-    with tqdm(total=len(views), desc=title, unit="image", leave=False) as bar:
-        for batch in prepare(squares, batches, ahead=not device.is_cpu):
-            parts.append([member.logits([view[member.shown] for view in batch], device) for member in members])
-            bar.update(len(batch))
-    return np.concatenate(parts, 1)
+def show_views(images: Images, views: Iterable[tuple[int, str]], ways: Collection[Way]) -> Iterator[list[Shown]]:
+    """The squares of views given as (image, condition), a few at a time, made while the last few are scored."""
+    views = iter(views)
+    size = sum(3 * way.size**2 * way.view.test_count for way in ways)
+    chunks = iter(lambda: list(islice(views, int(np.clip(MOST_BYTES // size, 1, MOST_VIEWS)))), [])
+    by_image = ([(row, [name for _, name in same]) for row, same in groupby(chunk, itemgetter(0))] for chunk in chunks)
+    for chunk in prepare(lambda job: images.for_testing(*job, ways), by_image, ahead=1):
+        yield [shown for image in chunk for shown in image]

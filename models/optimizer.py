@@ -13,7 +13,7 @@ from models.settings import MemberSettings
 
 class Optimizer:
     def __init__(self, top: Top, settings: MemberSettings, device: Device, steps: int) -> None:
-        self.settings = settings
+        self.settings, self.device = settings, device
         self.parameters = [parameter for parameter in top.parameters() if parameter.requires_grad]
         self.adam = torch.optim.AdamW(parameter_groups(top, settings), fused=True)
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
@@ -32,13 +32,17 @@ class Optimizer:
             nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
         self.scaler.step(self.adam)
         self.scaler.update()
-        self.adam.zero_grad()
+        self.forget()
         self.schedule.step()
         taken = self.schedule.last_epoch
         # The decay grows with the steps taken, or a short run's average would be mostly its start.
         decay = min(self.settings.ema, taken / (taken + 9))
-        for average, parameter in zip(self.averages, self.parameters, strict=False):
-            average.lerp_(parameter, 1 - decay)
+        if self.averages:
+            torch._foreach_lerp_(self.averages, list(self.parameters), 1 - decay)
+
+    def forget(self) -> None:
+        """Clear the gradients; on CUDA in place, since a recorded step adds to those very tensors."""
+        self.adam.zero_grad(set_to_none=not self.device.is_cuda)
 
     @torch.no_grad()
     def finish(self) -> None:

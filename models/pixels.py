@@ -1,77 +1,134 @@
-"""From files to batches of pixels. Every view has a seed of its own, so threads and order change nothing."""
+"""From files to squares of pixels. Every view has a seed of its own, so threads, order and caching change nothing."""
 
+import functools
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Hashable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
 
-from augment.conditions import CONDITIONS
-from augment.views import random_flip
-from folds.decode import decode, usable_cores
+from augment.conditions import CLEAN, CONDITIONS
+from augment.simulator import Simulator
+from augment.views import View, random_flip
+from folds.decode import decode
+from folds.workers import in_batches, prepare
+from models.cache import PixelCache
 from models.settings import MemberSettings
 
-CACHE_BYTES = 2 * 2**30
-Job = TypeVar("Job")
-Made = TypeVar("Made")
+DECODED = "decoded"
+# Which of an image's training views: the epoch, and how often the image has come up in it before.
+Draw = tuple[int, int]
 
 
 def seeded(*keys: int | str) -> np.random.Generator:
     return np.random.default_rng([zlib.crc32(key.encode()) if isinstance(key, str) else key for key in keys])
 
 
-class Images:
-    """A set's images, decoded once for all members and folds while they fit in `cache_bytes`."""
+class Way(NamedTuple):
+    """How a member is shown an image. Members that agree on it share their squares."""
 
-    def __init__(self, files: Sequence[Path], seed: int, cache_bytes: int = CACHE_BYTES) -> None:
-        self.files, self.seed, self.room = files, seed, cache_bytes
-        self.cache: dict[int, np.ndarray] = {}
+    view: View
+    size: int
+    simulator: Simulator | None = None
+    flip: bool = False
+    paired: bool = False
+
+    @classmethod
+    def testing(cls, settings: MemberSettings) -> Self:
+        return cls(settings.view, int(settings.size))
+
+    @classmethod
+    def training(cls, settings: MemberSettings) -> Self:
+        return cls(settings.view, int(settings.size), settings.simulator, settings.flip, settings.paired)
+
+
+class Images:
+    """A set's images. While the caches have room, each is decoded once and degraded once for all members and folds."""
+
+    def __init__(self, files: Sequence[Path], seed: int, memory: int = 0, disk: int = 0) -> None:
+        self.files, self.seed = files, seed
+        # A decoded image never spills, since its own file is quicker to read than a copy.
+        self.decoded, self.squares = PixelCache(memory // 2), PixelCache(memory // 2, disk)
+        self.later_tests: set[Way] = set()
+        self.later_draws: dict[Way, int] = {}
+        cv2.setNumThreads(0)  # or each of our threads would start one per core
 
     def __len__(self) -> int:
         return len(self.files)
 
     def __getitem__(self, row: int) -> np.ndarray:
-        if row in self.cache:
-            return self.cache[row]
-        image = decode(self.files[row])
-        if image.nbytes <= self.room:
-            self.cache[row] = image
-            self.room -= image.nbytes
+        if (image := self.decoded.get(DECODED, row)) is None:
+            self.decoded.put(DECODED, row, image := decode(self.files[row]))
         return image
+
+    def expect(self, member: MemberSettings, folds: int, later: Sequence[MemberSettings]) -> None:
+        """`member` trains this many folds now, and the others after it. Only squares needed again are kept."""
+        self.later_tests, self.later_draws = set(map(Way.testing, later)), {}
+        for settings in [*later, *[member] * (folds > 1 and not member.frozen)]:
+            way, draws = Way.training(settings), int(settings.train_views if settings.frozen else settings.epochs)
+            self.later_draws[way] = max(draws, self.later_draws.get(way, 0))
+        self.squares.keep_only({Way.testing(member), Way.training(member), *self.later_tests, *self.later_draws})
+
+    def unshared(self) -> Self:
+        """With the same decoded images and no squares: a timing must not find its views ready made."""
+        images = type(self)(self.files, self.seed)
+        images.decoded = self.decoded
+        return images
 
     def fill_cache(self) -> None:
         """Decode now what training would decode first, so that a timing sees the usual share of cached images."""
-        rows = range(len(self.cache), len(self)) if self.room > CACHE_BYTES / 20 else range(0)
-        for _ in prepare(self.__getitem__, in_batches(rows, 64), ahead=False):
-            if self.room <= CACHE_BYTES / 20:
+        for images in prepare(self.__getitem__, in_batches(range(len(self)), 64), ahead=0):
+            if not self.decoded.has_room(max(image.nbytes for image in images)):
                 return
 
-    def under(self, row: int, condition: str) -> np.ndarray:
-        """The same pixels for every member, so that their logits can be voted."""
-        return CONDITIONS[condition](self[row], seeded(self.seed, condition, row))
+    def for_testing(self, row: int, conditions: Sequence[str], ways: Collection[Way]) -> list[dict[Way, np.ndarray]]:
+        """Per condition, each way's squares. All show the same degraded pixels, so that their logits can be voted."""
+        image = functools.cache(lambda: self[row])
 
-    def for_training(self, row: int, settings: MemberSettings, draw: Sequence[int], progress: float = 1) -> np.ndarray:
-        """A degraded square and, for paired training, a clean one; each `draw` gives other ones."""
-        rng, image = seeded(self.seed, "training", row, *draw), self[row]
-        versions = [settings.simulator(image, rng, progress), *[image] * settings.paired]
-        versions = [random_flip(version, rng) if settings.flip else version for version in versions]
-        return np.stack([settings.view.for_training(version, int(settings.size), rng) for version in versions])
+        def degrade(condition: str) -> np.ndarray:
+            return image() if condition == CLEAN else CONDITIONS[condition](image(), seeded(self.seed, condition, row))
 
+        def show(way: Way, degraded: np.ndarray) -> np.ndarray:
+            return np.stack(way.view.for_testing(degraded, way.size))
 
-def in_batches(jobs: Sequence[Job], size: int) -> list[Sequence[Job]]:
-    return [jobs[start : start + size] for start in range(0, len(jobs), size)]
+        return [
+            self._shared((row, condition), ways, self.later_tests, functools.partial(degrade, condition), show)
+            for condition in conditions
+        ]
 
+    def for_training(self, row: int, settings: MemberSettings, draw: Draw) -> np.ndarray:
+        """A degraded square and, for paired training, a clean one."""
+        own, simulator = Way.training(settings), settings.simulator
+        progress = (draw[0] + 0.5) / int(settings.epochs) if simulator.curriculum else 1
+        later = [way for way, draws in self.later_draws.items() if draw[0] < draws and way.simulator == simulator]
 
-def prepare(make: Callable[[Job], Made], batches: Iterable[Iterable[Job]], ahead: bool) -> Iterator[list[Made]]:
-    """Make each batch's views on all cores. Work `ahead` only for a GPU: on a CPU it would stall torch's threads."""
-    cv2.setNumThreads(0)
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        waiting: list[Iterator[Made]] = []
-        for batch in batches:
-            waiting.append(pool.map(make, batch))
-            if len(waiting) > 2 * ahead:
-                yield list(waiting.pop(0))
-        yield from map(list, waiting)
+        def degrade() -> np.ndarray:
+            return simulator(self[row], seeded(self.seed, "simulator", row, *draw), progress)
+
+        def show(way: Way, degraded: np.ndarray) -> np.ndarray:
+            rng = seeded(self.seed, "view", row, *draw)
+            versions = [degraded, self[row]] if way.paired else [degraded]
+            squares = [way.view.for_training(version, way.size, rng) for version in versions]
+            return np.stack([random_flip(square, rng) if way.flip else square for square in squares])
+
+        return self._shared((row, draw, progress), [own], later, degrade, show)[own]
+
+    def _shared(
+        self,
+        key: Hashable,
+        ways: Collection[Way],
+        later: Collection[Way],
+        degrade: Callable[[], np.ndarray],
+        show: Callable[[Way, np.ndarray], np.ndarray],
+    ) -> dict[Way, np.ndarray]:
+        """A degraded image is too large to keep, so the squares that are wanted `later` are cut from it now."""
+        found = {way: squares for way in ways if (squares := self.squares.get(way, key)) is not None}
+        if len(found) < len(ways):
+            degraded = degrade()
+            found = {way: show(way, degraded) for way in ways}
+            for way in later:
+                if self.squares.has_room(3 * way.size**2):
+                    self.squares.put(way, key, found[way] if way in found else show(way, degraded))
+        return found

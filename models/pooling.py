@@ -51,6 +51,6 @@ def pool(positions: torch.Tensor, correlations: bool) -> torch.Tensor:
         deviation = (centred.square().mean(1) + 1e-6).sqrt()
         if not correlations or channels > MOST_CORRELATED_CHANNELS:
             return torch.cat([mean, deviation], 1)
-        first, second = torch.triu_indices(channels, channels, 1)
+        first, second = torch.triu_indices(channels, channels, 1, device=positions.device)
         covariance = (centred.mT @ centred / count)[:, first, second]
         return torch.cat([mean, deviation, covariance / (deviation[:, first] * deviation[:, second])], 1)

@@ -15,10 +15,13 @@ from models.detector import Top
 from models.device import Device
 from models.optimizer import Optimizer
 from models.settings import MemberSettings
-from models.stages import Handover
+from models.stages import Handover, Stage
+from models.steps import Stepper
 
 DIVERGED = "lower lr or head_lr, or try --set precision=float32"
 SETTLING_SAMPLES = 1000
+# Reading the loss makes the program wait for the GPU.
+STEPS_PER_CHECK = 16
 # Under the squared loss, a logit this far ahead of the others stands for a sure answer.
 SURE_LOGIT = 8
 
@@ -48,41 +51,49 @@ def fit(
     epochs, classes = int(settings.epochs), int(samples.labels.max()) + 1
     steps, batch_size = epoch_shape(len(samples.labels), settings)
     optimizer = Optimizer(top, settings, device, epochs * steps // settings.accumulate)
-    targets = torch.eye(classes, device=device.target)
+    one_hot, backbone_learns = np.eye(classes, dtype=np.float32), False
 
     def batches(epoch: int, count: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         numbers = balanced_draw(samples.labels, steps * batch_size, rng).reshape(steps, batch_size)[:count]
         for inputs, batch in zip(samples.load(epoch, numbers), numbers, strict=True):
-            yield inputs, targets[samples.labels[batch]]
+            yield inputs, device.upload(one_hot[samples.labels[batch]])
 
-    def forward(inputs: torch.Tensor, backbone_learns: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
-        with device.autocast(), torch.set_grad_enabled(backbone_learns):
+    def forward(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        with device.autocast(), torch.set_grad_enabled(backbone_learns and torch.is_grad_enabled()):
             features = top.embed(*samples.through_trunk(inputs.flatten(0, 1)))
         return features.unflatten(0, inputs.shape[:2]), top.classify(features).unflatten(0, inputs.shape[:2])
 
-    def settle_norms() -> None:
-        _settle_norms(top, forward, (inputs for inputs, _ in batches(epochs, math.ceil(SETTLING_SAMPLES / batch_size))))
+    def backward(inputs: torch.Tensor, targets: torch.Tensor, share: float) -> torch.Tensor:
+        optimizer.backward(loss := share * _loss(*forward(inputs), targets, settings))
+        return loss.detach()
 
-    history = []
+    def settle_norms() -> None:
+        drawn = batches(epochs - 1, math.ceil(SETTLING_SAMPLES / batch_size))
+        _settle_norms(top, forward, (piece for inputs, _ in drawn for piece in inputs.tensor_split(stepper.pieces)))
+
+    # A recording cannot hold checkpointing, nor whatever an unknown model does in Python.
+    recordable = not settings.checkpointing and all(isinstance(stage, Stage) for stage in top.stages)
+    stepper, history = Stepper(backward, optimizer.forget, record=device.is_cuda and recordable), []
     device.ready_for_training(top.train())
     if settings.frozen:  # its features never move, so they are measured once
         settle_norms()
     with tqdm(total=epochs * steps, desc=title, unit="step", leave=False) as bar:
         for epoch in range(epochs):
-            total = 0.0
+            if epoch == settings.frozen_epochs:
+                backbone_learns = True
+                stepper.start_over()
+            total = torch.zeros((), device=device.target)
             for step, batch in enumerate(batches(epoch, steps), 1):
-                inputs, mixed = mixup(*batch, settings.mixup, rng)
-                loss = _loss(*forward(inputs, backbone_learns=epoch >= settings.frozen_epochs), mixed, settings)
-                optimizer.backward(loss)
+                total += stepper(*mixup(*batch, settings.mixup, rng))
                 if step % settings.accumulate == 0:
                     optimizer.step()
-                total += loss.item()
-                if not math.isfinite(total):
+                if (step % STEPS_PER_CHECK == 0 or step == steps) and not total.isfinite():
                     raise ValueError(f"{title}: the loss is not finite in epoch {epoch + 1}; {DIVERGED}")
                 bar.update()
                 tick()
-            history.append({"epoch": epoch + 1, "loss": total / steps})
-            bar.set_postfix(loss=f"{total / steps:.3f}", refresh=False)
+            history.append({"epoch": epoch + 1, "loss": total.item() / steps})
+            bar.set_postfix(loss=f"{history[-1]['loss']:.3f}", refresh=False)
+    stepper.start_over()  # frees the recording's memory
     optimizer.finish()
     if not settings.frozen:
         settle_norms()

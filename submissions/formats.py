@@ -14,7 +14,7 @@ import numpy as np
 from folds.classes import Classes, label_key
 from folds.layouts import Listing
 from folds.messages import some
-from submissions.matching import match
+from submissions.matching import match, refuse_repeats
 from submissions.sheets import Sheet, read_sheet
 
 Values = Literal["labels", "probabilities"]
@@ -84,8 +84,8 @@ def blank_form(
         name = "label" if suffix == ".csv" and values == "labels" else "pred"
         columns = {name: _label(classes.labels) if values == "labels" else _probability(classes.ai)}
     rows = [[name, *[""] * len(columns)] for name in ids]
-    everything = match(ids, images.source, ids, among=images.source)
-    return Form(suffix, [id_name, *columns], rows, everything, dict(enumerate(columns.values(), 1)), values)
+    refuse_repeats(ids, images.source)
+    return Form(suffix, [id_name, *columns], rows, list(range(len(ids))), dict(enumerate(columns.values(), 1)), values)
 
 
 def _like(suffix: str, sample: Sheet, images: Listing, classes: Classes, values: Values, asked: Values | None) -> Form:

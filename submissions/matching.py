@@ -15,8 +15,7 @@ def match(
 
     With `any_folder`, a wanted id may begin with folders that the offered one lacks.
     """
-    if repeated := [name for name, count in Counter(wanted).items() if count > 1]:
-        raise ValueError(f"{source} repeats {some(map(repr, repeated))}")
+    refuse_repeats(wanted, source)
     # One column must answer for all ids: otherwise `7` could be one row's id and another's file name.
     found: list[list[int]] = [[]] * len(wanted)
     for column in offered:
@@ -33,6 +32,11 @@ def match(
         if taken.setdefault(rows[0], name) != name:
             raise ValueError(f"{taken[rows[0]]!r} and {name!r} in {source} both stand for one row of {among}")
     return list(taken)
+
+
+def refuse_repeats(ids: Sequence[str], source: object) -> None:
+    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
+        raise ValueError(f"{source} repeats {some(map(repr, repeated))}")
 
 
 class _Finder:

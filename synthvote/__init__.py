@@ -15,12 +15,12 @@ __all__ = ["load"]
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
-def load(run: str | os.PathLike[str], device: str = "auto") -> "Predictor":
-    """The trained vote in a run folder; call `predict` on it."""
+def load(run: str | os.PathLike[str], device: str = "auto", fast: bool = False) -> "Predictor":
+    """The trained vote in a run folder; call `predict` on it. `fast` is as for `synthvote infer`."""
     from synthvote.predictor import Predictor  # torch takes seconds to import, and `--help` must not wait for it
     from synthvote.run_folder import RunFolder
 
-    return Predictor(RunFolder(Path(run)), device)
+    return Predictor(RunFolder(Path(run)), device, fast)
 
 
 def _refuse_shadows() -> None:

@@ -1,6 +1,7 @@
 """The command line. Commands import their stage when called, so that `--help` does not wait for torch."""
 
 import ctypes
+import gc
 import json
 import os
 import platform
@@ -39,6 +40,7 @@ Views = Annotated[
 ]
 Like = Annotated[Path | None, Option(metavar="SAMPLE", help="Copy this sample submission's columns, ids and order.")]
 Values = Annotated[Literal["labels", "probabilities"] | None, Option(help="Default: what the run's metric takes.")]
+Fast = Annotated[bool, Option("--fast", help="Take the shortcuts that cost at most a point of score; prints the cost.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
 
 
@@ -140,21 +142,22 @@ def infer(
     output: Annotated[Path, Option(metavar="FILE", help="The submission: .json or .csv.")],
     like: Like = None,
     values: Values = None,
+    fast: Fast = False,
     force: Force = False,
     device: Device = "auto",
 ) -> None:
     """Write a submission."""
     from synthvote.infer import Submission, infer
 
-    infer(_folder(run), Submission(images, output, like, values, force), device)
+    infer(_folder(run), Submission(images, output, like, values, force), device, fast)
 
 
 @app.command()
-def evaluate(data: Data, run: Run, device: Device = "auto") -> None:
+def evaluate(data: Data, run: Run, fast: Fast = False, device: Device = "auto") -> None:
     """Score a labelled set under every condition."""
     from synthvote.evaluate import evaluate
 
-    evaluate(_folder(run), data, device)
+    evaluate(_folder(run), data, device, fast)
 
 
 @app.command()
@@ -185,6 +188,7 @@ def main(command: str | None = None) -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_MININTERVAL", "10")  # a log keeps every redraw of a progress bar
     _reuse_freed_memory()
+    gc.set_threshold(100_000)  # importing torch and reading a large table make millions of objects, and little garbage
     program = typer.main.get_command(app)
     try:
         (program.commands[command] if command else program)()  # type: ignore[attr-defined]

@@ -14,15 +14,15 @@ from synthvote.predictor import Predictor
 from synthvote.run_folder import RunFolder
 
 
-def evaluate(run: RunFolder, data: Path, device: str) -> None:
+def evaluate(run: RunFolder, data: Path, device: str, fast: bool = False) -> None:
     """`final_score` is defined as in `score.json`, so the two can be compared."""
-    recipe, predictor = run.record()["recipe"], Predictor(run, device)
+    recipe, predictor = run.record()["recipe"], Predictor(run, device, fast)
     dataset = read_test_set(data, predictor.classes)
     table, classes = dataset.rows, dataset.classes
     metric = find_metric(recipe["metric"], len(classes), recipe["views"])
     if metric.name.endswith("auc") and table["label"].nunique() < 2:
         raise ValueError(f"{dataset.source} has only one class, and {metric.name} needs two")
-    say(f"Data: {len(table):,} images from {dataset.source}\nDevice: {predictor.device}")
+    say(f"Data: {len(table):,} images from {dataset.source}\n{predictor}")
     if seen := int(table["digest"].isin(run.folds()["digest"]).sum()):
         say(f"Warning: {seen:,} of these images were trained on, so the scores below are too high")
 
@@ -38,7 +38,7 @@ def evaluate(run: RunFolder, data: Path, device: str) -> None:
     counted = np.isin(names, [CLEAN, *suite])[rows.condition]
     score = scorecard(rows[counted], metric, classes, names, views["generator"].to_numpy()[counted], recipe["seed"])
     score |= {"conditions": by_condition(rows, metric, names), "images": len(table), "trained_on": seen}
-    output = run.path / "evaluation.json"
+    output = run.path / ("fast" if fast else "") / "evaluation.json"
     write_json(output, score)
     show_conditions(score)
     show_final(score, f"on {dataset.source}")

@@ -48,15 +48,15 @@ class Submission:
         return form, listing.rows["file"].iloc[form.images].tolist(), len(listing.rows) - len(form.images)
 
 
-def infer(run: RunFolder, submission: Submission, device: str, accept_same: bool = False) -> None:
+def infer(run: RunFolder, submission: Submission, device: str, fast: bool = False, accept_same: bool = False) -> None:
     """With `accept_same`, an existing output is no error if it already holds exactly these predictions."""
     classes = run.classes()
     output = submission.target(run, classes)
     if not accept_same:
         submission.refuse_to_replace(output)
     form, files, left_out = submission.prepare(output, classes, run.record()["recipe"]["metric"])
-    predictor = Predictor(run, device)
-    say(f"Device: {predictor.device}\nThe vote has {predictor.parameters:,} parameters")
+    predictor = Predictor(run, device, fast)
+    say(str(predictor))
     if left_out:
         say(f"{left_out:,} images are not in {submission.like} and are left out")
     started = time.perf_counter()

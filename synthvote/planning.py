@@ -59,7 +59,7 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     if not old and (run.folds_file.exists() or (run.path / "members").exists()):
         raise FileExistsError(f"{run.path} has folds.csv or members/ but no run.json; use another --run")
     trained = [name for name in old["recipe"]["members"] if run.finished_folds(name)] if old else []
-    on_cuda = choose_device(request.device).target.type == "cuda"
+    on_cuda = choose_device(request.device).is_cuda
     named = request.recipe or (None if old else "gpu" if on_cuda and not request.budgeted else "default")
     asked, picked = revise(old.get("asked", {"members": {}}), named, request.assignments, request.backbones)
     recipe = check_recipe(asked, "--set")
@@ -82,6 +82,7 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
         "asked": asked,
         "classes": asdict(dataset.classes),
         "data": data,
+        "root": str(dataset.root.resolve()),
         "versions": {"synthvote": synthvote.__version__} | {name: version(name) for name in LIBRARIES},
     }
     if budget:

@@ -2,21 +2,22 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 from augment.conditions import CLEAN
+from ensemble.cascade import run_cascade
 from ensemble.vote import Vote
 from folds.layouts import list_images
 from folds.scan import scan
-from models.detector import count_parameters
-from models.device import choose_device
-from models.inference import member_logits
+from models.device import choose_device, quicker_devices
+from models.inference import Shown, show_views
 from models.pixels import Images
 from submissions.formats import chance_of
+from synthvote.fast import fast_plan
 from synthvote.run_folder import RunFolder
 from synthvote.tune import refresh
 from synthvote.weights import load_member
@@ -25,18 +26,26 @@ Location = str | os.PathLike[str]
 
 
 class Predictor:
-    def __init__(self, run: RunFolder, device: str = "auto") -> None:
+    """With `fast`, the attribute of that name says which shortcuts are taken and what they cost."""
+
+    def __init__(self, run: RunFolder, device: str = "auto", fast: bool = False) -> None:
         recipe = run.record()["recipe"]
         self.device = choose_device(device, recipe["precision"], training=False)
         ensemble = refresh(run)
-        self.classes, self.seed = run.classes(), recipe["seed"]
-        self.vote = Vote(**{field.name: ensemble[field.name] for field in fields(Vote)})
-        self.members = [load_member(run, name, self.device) for name in ensemble["members"]]
+        self.classes, self.seed, self.vote = run.classes(), recipe["seed"], Vote.of(ensemble)
+        self.fast = fast_plan(run, ensemble, self.device) if fast else None
+        self.stages = self.fast.stages if self.fast else []
+        names, self.members = ensemble["members"], {}
+        for number in [stage.member for stage in self.stages] or range(len(names)):
+            own = quicker_devices(self.device)[self.fast.precisions[number]] if self.fast else self.device
+            self.members[number] = member = load_member(run, names[number], own)
+            member.flip &= not self.fast or self.fast.flip
+        # Of all folds, with a shared trunk counted once. Some competitions cap it.
+        self.parameters = sum(run.parameters(names[number]) for number in self.members)
 
-    @property
-    def parameters(self) -> int:
-        """Of all members and folds, with a shared trunk counted once. Some competitions cap it."""
-        return sum(count_parameters(member.trunk, member.tops) for member in self.members)
+    def __str__(self) -> str:
+        lines = [f"Device: {self.device}", f"The vote has {self.parameters:,} parameters", self.fast]
+        return "\n".join(map(str, filter(None, lines)))
 
     def predict(self, images: Location | Iterable[Location]) -> pd.DataFrame:
         """Score a folder, a table, an image file or a list of image files.
@@ -59,11 +68,21 @@ class Predictor:
         """Probabilities and decisions: the first file under each condition, then the second, and so on."""
         if not files:
             raise ValueError("no images to score")
-        views = [(row, condition) for row in range(len(files)) for condition in conditions]
-        images = Images(files, self.seed) if len(conditions) > 1 else Images(files, self.seed, cache_bytes=0)
+        views = ((row, condition) for row in range(len(files)) for condition in conditions)
+        ways, parts = {member.way for member in self.members.values()}, []
         try:
-            logits = member_logits(self.members, images, views, self.device, "scoring")
+            with tqdm(total=len(files) * len(conditions), desc="scoring", unit="image", leave=False) as bar:
+                for shown in show_views(Images(files, self.seed), views, ways):
+                    parts.append(self._score(shown))
+                    bar.update(len(shown))
         except OSError:
             scan(files)  # names every unreadable image, not only the first
             raise
-        return self.vote(logits.astype(float))
+        probabilities, decisions = map(np.concatenate, zip(*parts, strict=True))
+        return probabilities, decisions
+
+    def _score(self, shown: list[Shown]) -> tuple[np.ndarray, np.ndarray]:
+        def ask(member: int, rows: np.ndarray) -> np.ndarray:
+            return self.members[member].logits([shown[row] for row in rows])
+
+        return run_cascade(self.stages, self.vote, ask, len(shown))

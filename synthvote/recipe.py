@@ -20,6 +20,7 @@ from submissions.metrics import Views, find_metric
 BUILT_IN = Path(__file__).parent / "recipes"
 # A recipe as written, with its `auto` values. Member keys at its top level are the defaults for new members.
 Layer = dict[str, Any]
+Gigabytes = Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["auto"]
 MemberName = Annotated[str, StringConstraints(pattern=r"^\w[\w-]*$")]
 
 
@@ -37,6 +38,8 @@ class Recipe(BaseModel):
     views: Views = "degraded"
     vote_on: VoteOn = "probabilities"
     trials: NonNegativeInt = 60
+    cache_memory: Gigabytes = "auto"
+    cache_disk: Gigabytes = "auto"
     members: dict[MemberName, MemberSettings] = Field(min_length=1)
     upgrades: dict[MemberName, Layer] = {}
 

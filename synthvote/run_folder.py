@@ -86,6 +86,11 @@ class RunFolder:
         table = pd.read_csv(self.folds_file, dtype=object, na_filter=False, encoding_errors="surrogateescape")
         return table.astype({"group": int, "fold": int})
 
+    def image_files(self) -> list[Path]:
+        """Where the rows of folds.csv lay when the run last trained. Nothing that scores images depends on them."""
+        root = Path(self.record().get("root", ""))
+        return [root / path for path in self.folds()["path"]]
+
     def finished_folds(self, member: str) -> list[int]:
         folders = (self.path / "members" / member).glob("fold*")
         return sorted(int(number) for folder in folders if (number := folder.name.removeprefix("fold")).isdecimal())

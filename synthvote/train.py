@@ -3,19 +3,20 @@
 import json
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from augment.conditions import CLEAN, rotate_conditions
+from models.dataset import TrainingSet
 from models.device import Device, choose_device
 from models.pixels import Images
-from models.trainer import Trainer, TrainingSet
+from models.trainer import Trainer
 from synthvote.console import describe_data, describe_member, duration, say
 from synthvote.files import staged
+from synthvote.machine import feature_room, pixel_room
 from synthvote.planning import Plan, Request, make_plan, member_stamp, save_plan
 from synthvote.run_folder import RunFolder, reading
 from synthvote.weights import load_weights, save_weights
@@ -55,68 +56,67 @@ def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lamb
         count = sum(trainer.parameters for trainer in trainers.values())
         say(f"Parameters of the members to train, over all folds: {count:,}")
     for name in sorted(trainers, key=lambda name: not members[name].frozen):
-        train_member(run, trainers.pop(name), plan.record, plan.missing[name])
+        train_member(run, trainers.pop(name), plan, plan.missing[name], later=trainers)
 
 
 def _training_set(plan: Plan) -> TrainingSet:
     recipe, rows = plan.recipe, plan.dataset.rows
     labels = plan.dataset.classes.encode(rows["label"], plan.dataset.source)
     views = rotate_conditions(labels, recipe.validation, int(recipe.validation_views), recipe.seed)
-    return TrainingSet(Images(rows["file"].tolist(), recipe.seed), labels, plan.table["fold"].to_numpy(), *views)
+    images = Images(rows["file"].tolist(), recipe.seed, *pixel_room(recipe))
+    return TrainingSet(images, labels, plan.table["fold"].to_numpy(), *views)
 
 
-def train_member(run: RunFolder, trainer: Trainer, record: dict[str, Any], folds: list[int]) -> None:
+def train_member(run: RunFolder, trainer: Trainer, plan: Plan, folds: list[int], later: Iterable[str]) -> None:
+    """The members that come `later` get their share of the pixels that this one prepares."""
     name, started = trainer.name, time.perf_counter()
-    stamp, cache = member_stamp(record, name), run.features_folder(name)
+    stamp, cache = member_stamp(plan.record, name), run.features_folder(name)
+    trainer.data.images.expect(trainer.settings, len(folds), [plan.recipe.members[other] for other in later])
     with run.lock(f"member.{name}"):
         if run.finished_folds(name):
             load_weights(trainer.trunk, run.trunk_file(name))
         else:
             with staged(run.trunk_file(name)) as draft:
                 save_weights(trainer.trunk, draft)
-        needed = trainer.settings.frozen and not set(folds) <= set(run.finished_folds(name))
-        features = _features(cache / f"{stamp}.npy", trainer) if needed else None
+        if trainer.settings.frozen and not set(folds) <= set(run.finished_folds(name)):
+            trainer.features.use(_feature_table(cache / f"{stamp}.npy", trainer, plan))
     shared_seconds = (time.perf_counter() - started) / len(folds)
     for position, fold in enumerate(folds, 1):
         with run.lock(f"fold{fold}.{name}"):
             if fold not in run.finished_folds(name):
-                _train_fold(run, trainer, fold, features, stamp, shared_seconds, folds_left=len(folds) - position)
-    del features  # Windows cannot delete a mapped file
-    if len(run.finished_folds(name)) == record["recipe"]["folds"]:
+                _train_fold(run, trainer, fold, stamp, shared_seconds, folds_left=len(folds) - position)
+    del trainer.features  # Windows cannot delete a mapped file
+    if len(run.finished_folds(name)) == plan.recipe.folds:
         shutil.rmtree(cache, ignore_errors=True)
 
 
-def _features(cache: Path, trainer: Trainer) -> np.ndarray:
+def _feature_table(cache: Path, trainer: Trainer, plan: Plan) -> np.ndarray:
     if not cache.exists():
         shutil.rmtree(cache.parent, ignore_errors=True)  # what a killed or abandoned run left may be gigabytes
-        started = time.perf_counter()
+        started, (wanted, width) = time.perf_counter(), trainer.features.shape
+        rows = min(wanted, feature_room(plan.recipe, cache) // (2 * width))
+        if rows < wanted:
+            say(
+                f"{trainer.name}: there is room for {2e-9 * rows * width:.1f} of {2e-9 * wanted * width:.1f} GB of "
+                "features. The rest are computed again in every epoch, which is slow; fewer train_views need less"
+            )
         with staged(cache) as draft:
-            trainer.extract_features(_reserve(draft, trainer.feature_shape))
-        seconds = time.perf_counter() - started
-        say(f"{trainer.name}: features of {trainer.feature_shape[0]:,} views in {duration(seconds)}")
+            trainer.extract_features(np.lib.format.open_memmap(draft, "w+", np.float16, (rows, width)))
+        say(f"{trainer.name}: features of {rows:,} views in {duration(time.perf_counter() - started)}")
     with reading(cache):
         return np.load(cache, mmap_mode="r")
-
-
-def _reserve(file: Path, shape: tuple[int, int]) -> np.ndarray:
-    """A table on disk. Its space is checked first, since a full disk kills a process that writes through a map."""
-    needed, free = 2 * shape[0] * shape[1], shutil.disk_usage(file.parent).free
-    if needed > free:
-        raise OSError(f"features need {needed / 1e9:.1f} GB in {file.parent}, and {free / 1e9:.1f} GB are free")
-    return np.lib.format.open_memmap(file, "w+", np.float16, shape)
 
 
 def _train_fold(
     run: RunFolder,
     trainer: Trainer,
     fold: int,
-    features: np.ndarray | None,
     stamp: str,
     shared_seconds: float,
     folds_left: int,
 ) -> None:
     started, data, name = time.perf_counter(), trainer.data, trainer.name
-    result = trainer.train(fold, features)
+    result = trainer.train(fold)
     seconds = time.perf_counter() - started
     rows, conditions = data.view_images[result.views], data.view_conditions[result.views]
     history = {

@@ -7,7 +7,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import nn
 
-from models.detector import build_detector
+from models.detector import blank_detector
 from models.device import Device
 from models.inference import Member
 from models.settings import MemberSettings
@@ -28,9 +28,12 @@ def load_member(run: RunFolder, name: str, device: Device) -> Member:
     """Needs neither the network nor the training data."""
     recipe = run.record()["recipe"]
     settings = MemberSettings(**recipe["members"][name])
-    trunk, blank = build_detector(settings, len(run.classes()), download=False)
+    trunk, blank = blank_detector(settings, len(run.classes()))
     load_weights(trunk, run.trunk_file(name))
     tops = [copy.deepcopy(blank) for _ in range(recipe["folds"])]
     for fold, top in enumerate(tops):
         load_weights(top, run.top_file(name, fold))
-    return Member(settings, device.place(trunk), [device.place(top) for top in tops])
+    for top in tops:  # heads stay in float32
+        device.place_frozen(top.stages)
+        device.place(top)
+    return Member(settings, device.place_frozen(trunk), tops, device, settings.flip)

@@ -4,9 +4,6 @@ import functools
 import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
-
-import psutil
 
 from models.backbones import fetch_weights
 from models.costs import Costs
@@ -16,7 +13,7 @@ from synthvote.budget.clock import Clock
 from synthvote.budget.fitting import MOST_WORK, Fitter, Members, Resolve, Shares
 from synthvote.budget.ledger import Ledger
 from synthvote.console import duration, show_plan
-from synthvote.files import nearest_existing
+from synthvote.machine import feature_room, free_memory
 from synthvote.planning import amend, save_plan
 from synthvote.recipe import Layer, Recipe
 from synthvote.train import Job, train_member
@@ -34,7 +31,9 @@ class Spender:
         self.run, self.plan, self.job, self.clock = job.run, job.plan, job, clock
         self.ledger = Ledger.of(job.plan.record)
         clock.started -= self.ledger.spent
-        self.fitter = Fitter(Costs(job.data, job.device, clock.budget), _room(job.run.path))
+        # Heads read their features at random, which is quick only while the system can keep them in memory.
+        room = min(feature_room(job.plan.recipe, job.run.path), free_memory() * 2 // 3)
+        self.fitter = Fitter(Costs(job.data, job.device, clock.budget), room)
         self.estimated = self.taken = PACE_PRIOR * clock.budget
 
     def left(self, share: float = AIM) -> float:
@@ -82,7 +81,8 @@ class Spender:
         self.save()
         trainer = Trainer(name, settings, self.job.data, self.job.device)
         trainer.tick = watch
-        train_member(self.run, trainer, self.plan.record, folds)
+        later = [other for other in self.ledger.planned if other != name and self.missing(other)]
+        train_member(self.run, trainer, self.plan, folds, later)
         if len(folds) == self.plan.recipe.folds and self.fitter.costs.knows(name, settings):
             self.estimated += self.fitter.costs.seconds(name, settings)
             self.taken += self.clock.spent - started
@@ -111,8 +111,3 @@ def _closing_seconds(recipe: Recipe, logits: int) -> float:
     """Tuning and the report, as timed on two cores: a fixed part, the bootstrap, and each trial of each member."""
     trials = (recipe.folds + 1) * recipe.trials * len(recipe.members)
     return 2 + 3e-5 * logits + trials * (1e-3 + 2e-8 * logits)
-
-
-def _room(run: Path) -> int:
-    """Heads read their features at random, which is quick only while the system can keep them in memory."""
-    return min(shutil.disk_usage(nearest_existing(run)).free // 2, psutil.virtual_memory().available * 3 // 4)

@@ -17,6 +17,21 @@ def photo():
     return (smooth + rng.normal(0, 6, smooth.shape)).astype(np.uint8)
 
 
+@pytest.fixture
+def static():
+    """Any other filter shows most on pure noise."""
+    return np.random.default_rng(0).integers(0, 256, (80, 100, 3), np.uint8)
+
+
+def assert_same_but_for_rounding(ours, pillows):
+    gaps = np.abs(ours - np.asarray(pillows, int))
+    assert gaps.max() <= 2 and gaps.mean() < 0.05
+
+
+def test_clean_is_the_image_itself(photo):
+    assert np.array_equal(under("clean", photo), photo)
+
+
 def under(name, image):
     return CONDITIONS[name](image, np.random.default_rng(1))
 
@@ -34,19 +49,23 @@ def test_jpeg_is_pillows(photo, quality):
 
 
 @pytest.mark.parametrize("sigma", [0.5, 1, 2])
-def test_blur_is_pillows(photo, sigma):
-    assert np.array_equal(under(f"blur_{sigma}", photo), Image.fromarray(photo).filter(ImageFilter.GaussianBlur(sigma)))
+def test_blur_is_pillows(photo, static, sigma):
+    for image in (photo, static):
+        assert_same_but_for_rounding(
+            under(f"blur_{sigma}", image), Image.fromarray(image).filter(ImageFilter.GaussianBlur(sigma))
+        )
 
 
 @pytest.mark.parametrize(("factor", "small"), [(0.5, (50, 40)), (0.25, (25, 20))])
-def test_resize_is_antialiased_bicubic(photo, factor, small):
-    expected = Image.fromarray(photo).resize(small, BICUBIC).resize((100, 80), BICUBIC)
-    assert np.array_equal(under(f"resize_{factor}", photo), expected)
+def test_resize_is_antialiased_bicubic(photo, static, factor, small):
+    for image in (photo, static):
+        expected = Image.fromarray(image).resize(small, BICUBIC).resize((100, 80), BICUBIC)
+        assert_same_but_for_rounding(under(f"resize_{factor}", image), expected)
 
 
 def test_centre_crop_keeps_four_fifths(photo):
     expected = Image.fromarray(photo).crop((10, 8, 90, 72)).resize((100, 80), BICUBIC)
-    assert np.array_equal(under("centre_crop", photo), expected)
+    assert_same_but_for_rounding(under("centre_crop", photo), expected)
 
 
 @pytest.mark.parametrize("sigma", [0.02, 0.05, 0.1])
@@ -54,6 +73,9 @@ def test_noise_has_full_strength_in_each_channel_independently(sigma):
     added = under(f"noise_{sigma}", np.full((200, 200, 3), 128, np.uint8)).reshape(-1, 3) - 128.0
     assert added.std(0) == pytest.approx([255 * sigma] * 3, rel=0.02)
     assert abs(added.mean()) < 0.2
+    pillows = np.asarray(Image.effect_noise((400, 400), 255 * sigma)) - 128.0
+    shares = [0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99]
+    assert np.quantile(added, shares) == pytest.approx(np.quantile(pillows, shares), abs=2)
     assert abs(np.corrcoef(added.T)[0, 1]) < 0.02
 
 

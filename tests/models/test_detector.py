@@ -88,11 +88,11 @@ def test_pooling_gives_means_deviations_and_correlations():
 def test_logits_ignore_mirroring_and_batch_neighbours(backbone):
     settings, trunk, top = build(backbone, trainable=1)
     torch.nn.init.normal_(top.head[-1].weight, std=0.01)
-    member, device = Member(settings, trunk, [top]), choose_device("cpu", training=False)
+    member = Member(settings, trunk, [top], choose_device("cpu", training=False), flip=True)
     images = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), dtype=np.uint8)
-    together = member.logits([[image] for image in images], device)
+    together = member.logits([{member.way: [image]} for image in images])
     assert not np.allclose(together[0], together[1])
-    assert member.logits([[images[0, :, ::-1]]], device)[0] == pytest.approx(together[0], abs=1e-4)
+    assert member.logits([{member.way: [images[0, :, ::-1]]}])[0] == pytest.approx(together[0], abs=1e-4)
 
 
 @pytest.mark.parametrize(("capability", "dtype"), [((7, 5), torch.float16), ((8, 0), torch.bfloat16)])
@@ -100,4 +100,5 @@ def test_a_gpu_is_preferred_and_bfloat16_is_never_emulated(monkeypatch, capabili
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
     assert (choose_device().target.type, choose_device().dtype) == ("cuda", dtype)

@@ -4,12 +4,14 @@ import torch
 
 from augment.conditions import rotate_conditions
 from augment.simulator import Simulator
+from folds.workers import in_batches, prepare
+from models.dataset import TrainingSet
 from models.device import choose_device
-from models.inference import Member, member_logits
+from models.inference import Member, show_views
 from models.optimizer import rate
-from models.pixels import Images, in_batches, prepare
+from models.pixels import Images
 from models.settings import MemberSettings
-from models.trainer import Trainer, TrainingSet
+from models.trainer import Trainer
 from models.training import balanced_draw
 
 
@@ -32,23 +34,23 @@ def test_views_differ_by_epoch_and_image_but_not_by_worker(tmp_path, draw, monke
     jobs = [(row, epoch) for row in range(4) for epoch in range(3)]
 
     def views(workers, ahead):
-        monkeypatch.setattr("models.pixels.usable_cores", lambda: workers)
+        monkeypatch.setattr("folds.workers.usable_cores", lambda: workers)
         settings = MemberSettings(backbone="any", size=32, simulator=Simulator(probability=1, operations=("noise",)))
-        made = prepare(lambda job: images.for_training(job[0], settings, job[1:]), in_batches(jobs, 5), ahead)
+        made = prepare(lambda job: images.for_training(job[0], settings, (job[1], 0)), in_batches(jobs, 5), ahead)
         return [view.tobytes() for batch in made for view in batch]
 
-    assert views(1, ahead=False) == views(4, ahead=True)
-    assert len(set(views(2, ahead=False))) == 12
+    assert views(1, ahead=0) == views(4, ahead=2)
+    assert len(set(views(2, ahead=0))) == 12
 
 
 def train_fold_zero(files, labels, trainable, view):
     data = TrainingSet(Images(files, 0), labels, np.arange(18) % 3, *rotate_conditions(np.zeros(18), "chains", 2, 0))
     settings = MemberSettings(backbone="test_efficientnet", pretrained=False, trainable=trainable, epochs=2, view=view)
     trainer = Trainer("member", settings.resolved(18, 16, True), data, choose_device("cpu", "float32"))
-    features = np.empty(trainer.feature_shape, np.float32) if trainable == 0 else None
-    if features is not None:
-        trainer.extract_features(features)
-    return trainer, trainer.train(0, features)
+    if trainable == 0:
+        trainer.extract_features(table := np.empty(trainer.features.shape, np.float16))
+        trainer.features.use(table)
+    return trainer, trainer.train(0)
 
 
 @pytest.mark.parametrize("view", [{}, {"fit": "crop", "degraded": ["noise_0.1"]}, {"scales": [1, 0.8]}])
@@ -57,10 +59,11 @@ def test_a_fold_learns_nothing_from_its_own_rows_and_its_logits_are_those_of_inf
     labels = np.arange(18) % 2
     files = [draw(tmp_path / f"{row}.png", row, tint=label) for row, label in enumerate(labels)]
     trainer, result = train_fold_zero(files, labels, trainable, view)
-    member, views = Member(trainer.settings, trainer.trunk, [result.top]), trainer.data.views(result.views)
+    member = Member(trainer.settings, trainer.trunk, [result.top], trainer.device, flip=True)
+    views = trainer.data.views(result.views)
     assert {image % 3 for image, _ in views} == {0}
-    inferred = member_logits([member], trainer.data.images, views, trainer.device, "")[0]
-    assert inferred == pytest.approx(result.logits, abs=1e-3)
+    [shown] = show_views(trainer.data.images, views, [member.way])
+    assert member.logits(shown) == pytest.approx(result.logits, abs=1e-3)
 
     for row in range(0, 18, 3):
         draw(files[row], 100 + row)

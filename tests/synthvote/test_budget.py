@@ -68,12 +68,12 @@ def machine(monkeypatch):
     def time(costs, name, settings):
         costs.speeds.setdefault(name, {})[settings.size] = speed_of(settings)
 
-    def train(run, trainer, record, folds):
+    def train(run, trainer, *rest):
         if trainer.name == machine.dies_at:
             raise machine.dies_of("it failed")
         time(costs := Costs(trainer.data, trainer.device, 0), trainer.name, trainer.settings)
         machine.now += costs.seconds(trainer.name, trainer.settings) * machine.slowdown.get(trainer.name, 1)
-        train_member(run, trainer, record, folds)
+        train_member(run, trainer, *rest)
         machine.trained.append(trainer.name)
 
     monkeypatch.setattr(Costs, "time", time)

@@ -1,0 +1,200 @@
+"""Speed, side by side with a plain recipe. Prints a table.
+
+python benchmarks/speed.py --baseline plain.py --attribution DLMMDD --run RUN --large PNGS --work DIR [PART ...]
+"""
+
+import argparse
+import json
+import re
+import shutil
+import time
+import timeit
+from collections.abc import Iterator
+from pathlib import Path
+
+import made_up
+import pandas as pd
+import torch
+from commands import new_folder, peak_memory, python, synthvote
+
+from augment.simulator import Simulator
+from folds.dataset import read_training_set
+from folds.workers import usable_cores
+from models.backbones import fitting_size
+from models.pixels import Images
+from models.settings import MemberSettings
+from synthvote import load
+
+BACKBONES = "efficientnet_b0.ra_in1k", "convnext_tiny.fb_in22k_ft_in1k", "vit_small_patch14_dinov2.lvd142m"
+# The work, its yardstick, the kit, and how they compare.
+Rows = Iterator[tuple[str, ...]]
+
+
+class Benchmark(argparse.Namespace):
+    """The options, with a method for each part of the table."""
+
+    @property
+    def test_images(self) -> Path:
+        return self.attribution / "Data/Test"
+
+    def train(self) -> Rows:
+        table = pd.read_csv(self.attribution / "Data/training.csv")[["path", "y"]].sample(frac=1, random_state=0)
+        table = table[: self.images].assign(path=lambda rows: [self.attribution.resolve() / p for p in rows["path"]])
+        table.to_csv(data := self.work / "training.csv", index=False)
+        shared = f'trainable = "all"\ncorrelations = false\nvalidation_views = 1\nepochs = {self.epochs}'
+        members = [
+            f'[members.m{number}]\nbackbone = "{name}"\nsize = {fitting_size(name, self.size)}'
+            for number, name in enumerate(BACKBONES)
+        ]
+        (recipe := self.work / "tuned.toml").write_text("\n".join([shared, *members]))
+        options = "--size", self.size, "--epochs", self.epochs, "--workers", usable_cores(), "--backbones", *BACKBONES
+        _, plain = python(self.baseline, "train", data, self.work, self.work / "plain", *options)
+        _, kit = synthvote("train", data, "--run", self.work / "tuned", "--recipe", recipe)
+        work = f"Fine-tuning 3 backbones on 5 folds: {len(table):,} images, {self.size} px, {self.epochs} epochs"
+        yield work, f"{plain:.0f} s", f"{kit:.0f} s", _times(plain / kit)
+
+    def exact(self) -> Rows:
+        """Needs `train`. Both are whole commands."""
+        command = "predict", self.work / "plain", self.test_images, self.work / "plain.csv", "--workers", usable_cores()
+        printed, plain = python(self.baseline, *command)
+        self.plain_rate, count = _rate(printed), _count(self.test_images)
+        synthvote("tune", "--run", self.work / "tuned")
+        kit = self._infer(self.test_images, self.work / "tuned")
+        yield (
+            f"Exact `infer` of those 15 models, {count:,} images",
+            f"{plain:.0f} s",
+            f"{kit:.0f} s",
+            _times(plain / kit),
+        )
+
+    def fast(self) -> Rows:
+        """Needs `exact`. The plain rate leaves its start-up out, and the kit's does not."""
+        shutil.rmtree(self.run / "fast", ignore_errors=True)
+        (first, _), (exact, exact_score), (again, fast_score) = map(self._scored, [["--fast"], [], ["--fast"]])
+        count = _count(self.test_images)
+        yield (
+            f"`--fast` beside the exact vote, {count:,} images",
+            f"{exact:.0f} s",
+            f"{again:.0f} s",
+            _times(exact / again),
+        )
+        yield "Their test scores", f"{exact_score:.4f}", f"{fast_score:.4f}", f"{fast_score - exact_score:+.4f}"
+        yield "The first `--fast`, which chooses the shortcuts", "", f"{first:.0f} s", ""
+        peaks: list[int] = []
+        for times in (2, 20):
+            folder = made_up.copies(self.test_images, times, self.work / "copies")
+            with peak_memory(peaks):
+                rate = times * count / self._infer(folder, self.run, "--fast")
+            rates = (f"{value:.1f} images/s" for value in (self.plain_rate, rate))
+            yield f"`infer --fast`, {times * count:,} images", *rates, _times(rate / self.plain_rate)
+        yield (
+            "Its peak memory, on the fewer and the more",
+            *(f"{peak / 1e9:.2f} GB" for peak in peaks),
+            _times(peaks[1] / peaks[0]),
+        )
+
+    def simulate(self) -> Rows:
+        files, threads = sorted(self.large.iterdir()), torch.get_num_threads()
+        plain = _rate(python(self.baseline, "simulate", self.large, "--size", 384, "--samples", 10 * len(files))[0])
+        torch.set_num_threads(1)
+        for chain, simulator in [
+            ("1 or 2", Simulator(probability=1, max_operations=2)),
+            ("the default 0 to 3", Simulator()),
+        ]:
+            settings = MemberSettings(backbone=BACKBONES[0], size=384, simulator=simulator)
+            images, started = Images(files, seed=0, memory=2**32), time.perf_counter()
+            views = sum(len(images.for_training(row, settings, (n, 0))) for n in range(10) for row in range(len(files)))
+            rate = views / (time.perf_counter() - started)
+            work = f"Decode, {chain} operations, resize to 384 px; ten epochs, one core"
+            yield work, f"{plain:.1f} images/s", f"{rate:.1f} images/s", _times(rate / plain)
+        torch.set_num_threads(threads)
+
+    def tune(self) -> Rows:
+        for classes in (2, 10):
+            _, seconds = synthvote(
+                "tune", "--run", made_up.logits_run(100_000, 10, classes, self.work / f"logits{classes}")
+            )
+            yield f"`tune`, 100,000 rows, 10 members, {classes} classes", "", f"{seconds:.0f} s", ""
+
+    def scan(self) -> Rows:
+        whole = made_up.tiny_images(1_000_000, self.work / "tiny")
+        pd.read_csv(whole, nrows=100_000).to_csv(tenth := whole.with_name("tenth.csv"), index=False)
+        few, many = (
+            timeit.timeit(lambda t=table: read_training_set(t).split(5, 0), number=1) for table in (tenth, whole)
+        )
+        shutil.rmtree(whole.parent)
+        yield "Scanning and folding 100,000 and 1,000,000 images", f"{few:.1f} s", f"{many:.0f} s", _times(many / few)
+
+    def commands(self) -> Rows:
+        small, large, run = min(self.test_images.iterdir()), min(self.large.iterdir()), ("--run", self.run)
+        for command in [("--help",), ("tune", *run), ("report", *run)]:
+            yield f"`{command[0]}`", "", f"{synthvote(*command)[1]:.1f} s", ""
+        sample, solution = self.attribution / "sample_submission.csv", self.attribution / "solution.csv"
+        yield "`score`", "", f"{synthvote('score', sample, solution)[1]:.1f} s", ""
+        for flags in ([], ["--fast"]):
+            name = " ".join(["infer", *flags])
+            yield f"`{name}`, one image", "", f"{self._infer(small, self.run, *flags):.1f} s", ""
+            yield (
+                f"`{name}`, {_count(self.large)} large images",
+                "",
+                f"{self._infer(self.large, self.run, *flags):.1f} s",
+                "",
+            )
+            predictor = load(self.run, fast=bool(flags))
+            seconds = [
+                min(timeit.repeat(lambda p=predictor, f=file: p.predict(f), number=1, repeat=3))
+                for file in (small, large)
+            ]
+            yield (
+                f"`predict`, fast={bool(flags)}: one small image, one large",
+                "",
+                "{:.2f} s, {:.2f} s".format(*seconds),
+                "",
+            )
+
+    def _infer(self, images: Path, run: Path, *flags: object) -> float:
+        return synthvote("infer", images, "--run", run, "--output", self.work / "out.csv", "--force", *flags)[1]
+
+    def _scored(self, flags: list[str]) -> tuple[float, float]:
+        like = "--like", self.attribution / "sample_submission.csv"
+        seconds = self._infer(self.attribution / "Data/test.csv", self.run, *like, *flags)
+        printed, _ = synthvote("score", self.work / "out.csv", self.attribution / "solution.csv")
+        return seconds, json.loads(printed)["final_score"]
+
+
+PARTS = "train", "exact", "fast", "simulate", "tune", "scan", "commands"
+
+
+def _rate(printed: str) -> float:
+    return float(re.findall(r"([\d.]+) images/s", printed)[-1])
+
+
+def _count(folder: Path) -> int:
+    return len(list(folder.iterdir()))
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.2f}x"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=PARTS, help=f"of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--baseline", type=Path, help="the plain recipe")
+    parser.add_argument("--attribution", type=Path, help="holds Data/, sample_submission.csv and solution.csv")
+    parser.add_argument("--run", type=Path, help="a run on that data; its fast/ is made anew")
+    parser.add_argument("--large", type=Path, help="a folder of 1024 px PNG files")
+    parser.add_argument("--images", type=int, default=280, help="how many of the training images to fine-tune on")
+    parser.add_argument("--size", type=int, default=128)
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--work", type=new_folder, required=True, help="a new folder")
+    benchmark = parser.parse_args(namespace=Benchmark())
+    benchmark.work.mkdir(parents=True)
+    print("| Work | Yardstick | synthvote | Ratio |\n|---|---|---|---|")
+    for part in benchmark.parts:
+        for row in getattr(benchmark, part)():
+            print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

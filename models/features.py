@@ -1,0 +1,71 @@
+"""A frozen member's features: one pass of its trunk, for all folds and epochs."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from folds.workers import in_batches, prepare
+from models.dataset import TrainingSet
+from models.detector import Trunk
+from models.device import Device
+from models.inference import Batcher
+from models.pixels import Way
+from models.settings import MemberSettings
+
+
+def count_rows(data: TrainingSet, settings: MemberSettings) -> int:
+    """The validation views, once for each test-time square and flip, then a frozen member's simulated views."""
+    return len(data.view_images) * settings.showings + len(data.images) * int(settings.train_views) * settings.frozen
+
+
+class Features:
+    """`table` holds as many of the first rows as there was room for. The rest are computed whenever they are read."""
+
+    def __init__(self, trunk: Trunk, width: int, settings: MemberSettings, data: TrainingSet, device: Device) -> None:
+        self.trunk, self.settings, self.data, self.device = trunk, settings, data, device
+        self.shape = count_rows(data, settings), width
+        validated = np.repeat(data.view_images, settings.showings)
+        self.simulated_from = len(validated)
+        self.images = np.concatenate([validated, np.arange(self.shape[0] - len(validated)) % len(data.images)])
+        self.batcher = Batcher(device, int(settings.size))
+        self.use(np.empty((0, width), np.float16))
+
+    def fill(self, table: np.ndarray, title: str, tick: Callable[[], None]) -> None:
+        showings, size, done = self.settings.showings, self.batcher.size, 0
+        views = range(0, min(self.simulated_from, len(table)), showings)
+        batches = in_batches(views, max(1, size // showings)) + in_batches(range(self.simulated_from, len(table)), size)
+        with tqdm(total=len(table), desc=title, unit="view", leave=False) as bar:
+            for batch in prepare(self._squares_from, batches, self.device.batches_ahead):
+                squares = [square for part in batch for square in part][: len(table) - done]
+                table[done : done + len(squares)] = self._through_trunk(squares).cpu().numpy()
+                done += len(squares)
+                bar.update(len(squares))
+                tick()
+
+    def use(self, table: np.ndarray) -> None:
+        """Read from this filled table. A head's step is quicker than a copy to the GPU, so it goes there whole."""
+        self.table = table
+        self.resident = torch.from_numpy(table).to(self.device.target) if self.device.can_hold(table.nbytes) else None
+
+    def __getitem__(self, rows: np.ndarray) -> torch.Tensor:
+        if (stored := rows < len(self.table)).all():
+            found = self.device.upload(self.table[rows]) if self.resident is None else self.resident[rows]
+            return found.float()
+        [made] = prepare(self._squares_from, [rows[~stored].tolist()], ahead=0)
+        features = torch.cat([self._through_trunk([squares[0] for squares in made]).float(), self[rows[stored]]])
+        return features[np.argsort(np.argsort(stored, kind="stable")).tolist()]
+
+    def _squares_from(self, row: int) -> Sequence[np.ndarray]:
+        """This row's square, and those of the later rows that show the same view."""
+        image, settings, data = int(self.images[row]), self.settings, self.data
+        if row >= self.simulated_from:
+            draw = (row - self.simulated_from) // len(data.images), 0
+            return list(data.images.for_training(image, settings, draw))
+        view, showing = divmod(row, settings.showings)
+        [shown] = data.images.for_testing(image, [str(data.view_conditions[view])], [way := Way.testing(settings)])
+        return [*shown[way], *(shown[way][:, :, ::-1] if settings.validated_flips else [])][showing:]
+
+    def _through_trunk(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
+        return self.batcher(lambda pixels: torch.cat(self.trunk(pixels)[1], 1).half(), squares)

@@ -1,0 +1,155 @@
+"""`--fast`: times the members in each precision, has the shortcuts chosen on out-of-fold rows, and keeps the plan."""
+
+import contextlib
+import functools
+import time
+import timeit
+from dataclasses import asdict, dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+from tqdm import tqdm
+
+from ensemble.cascade import Stage
+from ensemble.shortcuts import Cost, Mode, find_shortcut
+from ensemble.vote import Vote
+from folds.scan import scan
+from models.device import Device, quicker_devices
+from models.inference import Member, Shown, show_views
+from models.pixels import Images, Way
+from models.settings import MemberSettings
+from submissions.metrics import find_metric
+from synthvote.console import say
+from synthvote.files import write_json
+from synthvote.run_folder import RunFolder
+from synthvote.tune import out_of_fold
+from synthvote.weights import load_member
+
+PROBED_VIEWS = 40
+# A lower precision is used for a member only if it makes that member this much quicker.
+WORTH_ROUNDING = 1.1
+
+
+@dataclass(frozen=True)
+class FastPlan:
+    """Without `stages` every member votes. `precisions` has, per member, a name out of `quicker_devices`."""
+
+    inputs: str
+    members: list[str]
+    precisions: list[str]
+    flip: bool
+    stages: list[Stage]
+    metric: str
+    cost: Cost
+    speedup: float
+    probed: bool
+
+    def __str__(self) -> str:
+        asked = [stage.member for stage in self.stages] or range(len(self.members))
+        names = [f"{self.members[member]} ({self.precisions[member]})" for member in asked]
+        who = (", and if unsettled " if self.stages else ", ").join(names) + "; no flips" * (not self.flip)
+        if self.speedup == 1:
+            return f"Fast: every shortcut costs too much or saves too little, so this is the exact vote of {who}"
+        low, high = self.cost.interval
+        return (
+            f"Fast: {who}. About {self.speedup:.1f} times as quick as the exact vote\n"
+            f"It costs {self.cost.fall:.4f} of {self.metric} {self.cost.exact:.4f} "
+            f"(cross-fitted on out-of-fold rows; 95% interval {low:.4f} to {high:.4f})"
+        )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One member in one precision, without flips: seconds for an image, and logits of the probed views."""
+
+    precision: str
+    seconds: float
+    logits: np.ndarray
+
+
+def fast_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> FastPlan:
+    """Made once for each vote and kind of device, and again when training images that were lacking turn up."""
+    file = run.path / "fast" / f"{'-'.join([device.target.type, *quicker_devices(device)])}.json"
+    with contextlib.suppress(OSError, ValidationError):  # missing or damaged
+        plan = TypeAdapter(FastPlan).validate_json(file.read_bytes())
+        if plan.inputs == ensemble["inputs"] and (plan.probed or not _probe(run)[1]):
+            return plan
+    say("Choosing shortcuts for this vote; that is done once")
+    plan = _make_plan(run, ensemble, device)
+    try:
+        write_json(file, asdict(plan))
+    except OSError as error:  # a notebook's inputs are read-only
+        say(f"The choice is not kept: {error}")
+    return plan
+
+
+def _make_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> FastPlan:
+    names, recipe = ensemble["members"], run.record()["recipe"]
+    ways = {Way.testing(MemberSettings(**recipe["members"][name])) for name in names}
+    images, views = _probe(run)
+    if views:
+        started = time.perf_counter()
+        shown = [view for chunk in show_views(images, views, ways) for view in chunk]
+        overhead, devices = (time.perf_counter() - started) / len(views), quicker_devices(device)
+    else:
+        say(f"The training images are not in {run.record().get('root')}, so lower precision and dropping flips")
+        say("cannot be checked, and are left out. Run `synthvote train` on them to say where they are now")
+        grey = np.full((64, 64, 3), 128, np.uint8)
+        shown = [{way: np.stack(way.view.for_testing(grey, way.size)) for way in ways}]
+        overhead, devices = 0, {device.precision: device}
+
+    tried = [_try_member(run, name, devices, shown) for name in tqdm(names, "timing", leave=False)]
+    passes = np.array([1 + recipe["members"][name]["flip"] for name in names])
+    options, modes = [], []
+    for flip, lowest in product([True, False] if views else [True], range(len(devices))):
+        trials = [_quickest(own[: lowest + 1]) for own, _ in tried]
+        rounding = np.array([trial.logits - own[0].logits for trial, (own, _) in zip(trials, tried, strict=True)])
+        errors = rounding if flip else rounding + [own[0].logits - flipped for own, flipped in tried]
+        modes.append(Mode(np.array([trial.seconds for trial in trials]) * (passes if flip else 1), errors))
+        options.append(([trial.precision for trial in trials], flip))
+
+    metric = find_metric(recipe["metric"], len(run.classes()), recipe["views"])
+    choice, cost = find_shortcut(out_of_fold(run, names), Vote.of(ensemble), metric, modes, overhead, recipe["seed"])
+    speedup = (overhead + float(modes[0].seconds.sum())) / choice.seconds
+    precisions, flip = options[choice.mode]
+    return FastPlan(ensemble["inputs"], names, precisions, flip, choice.stages, metric.name, cost, speedup, bool(views))
+
+
+def _probe(run: RunFolder) -> tuple[Images, list[tuple[int, str]]]:
+    """Some validation views of fold 0; none if their images are gone or changed."""
+    record, table = run.record(), run.folds()
+    saved = run.out_of_fold(next(name for name in record["recipe"]["members"] if 0 in run.finished_folds(name)), 0)
+    chosen = np.random.default_rng(0).permutation(len(saved["row"]))[:PROBED_VIEWS]
+    images, rows = Images(run.image_files(), record["recipe"]["seed"]), saved["row"][chosen].tolist()
+    with contextlib.suppress(OSError):
+        if scan([images.files[row] for row in rows])["digest"].tolist() == table["digest"][rows].tolist():
+            return images, list(zip(rows, saved["condition"][chosen].tolist(), strict=True))
+    return images, []
+
+
+def _try_member(
+    run: RunFolder, name: str, devices: dict[str, Device], shown: list[Shown]
+) -> tuple[list[Trial], np.ndarray]:
+    """A trial in each precision, and the exact logits with flips. Logits are fold 0's, which never saw these views."""
+    trials: list[Trial] = []
+    for precision, device in devices.items():
+        member = load_member(run, name, device)
+        held_out = Member(member.settings, member.trunk, member.tops[:1], device, flip=False)
+        logits, member.flip = held_out.logits(shown), False
+        if not trials:
+            mirrored = [{way: squares[:, :, ::-1] for way, squares in view.items()} for view in shown]
+            flipped = (logits + held_out.logits(mirrored)) / 2 if member.settings.flip else logits
+        batch = shown[:1] * max(1, member.batcher.size // member.settings.view.test_count)
+        seconds = min(timeit.repeat(functools.partial(member.logits, batch), number=1, repeat=2))
+        trials.append(Trial(precision, seconds / len(batch), logits))
+    return trials, flipped
+
+
+def _quickest(trials: list[Trial]) -> Trial:
+    best = trials[0]
+    for trial in trials[1:]:
+        if trial.seconds * WORTH_ROUNDING < best.seconds and np.isfinite(trial.logits).all():
+            best = trial
+    return best

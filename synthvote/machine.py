@@ -1,0 +1,39 @@
+"""How much of this machine's memory and disk the caches may take."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from synthvote.files import nearest_existing
+from synthvote.recipe import Recipe
+
+# Control groups of version 2 and 1: a container's limit, which psutil does not see.
+MEMORY_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def free_memory() -> int:
+    limits = [text for file in MEMORY_LIMITS if file.exists() and (text := file.read_text().strip()).isdecimal()]
+    used = psutil.Process().memory_info().rss
+    return max(0, min([psutil.virtual_memory().available, *(int(limit) - used for limit in limits)]))
+
+
+def free_disk(folder: Path) -> int:
+    return shutil.disk_usage(nearest_existing(folder)).free
+
+
+def pixel_room(recipe: Recipe) -> tuple[int, int]:
+    """Bytes in memory, and in the system's temporary folder: a run folder may lie on a slow network drive."""
+    spill = free_disk(Path(tempfile.gettempdir())) // 4
+    return _limit(recipe.cache_memory, free_memory() // 4), _limit(recipe.cache_disk, spill)
+
+
+def feature_room(recipe: Recipe, run: Path) -> int:
+    """Never the whole disk, since a full one kills a process that writes through a map."""
+    most = free_disk(run) * 4 // 5
+    return min(most, _limit(recipe.cache_disk, most))
+
+
+def _limit(gigabytes: float | str, otherwise: int) -> int:
+    return otherwise if isinstance(gigabytes, str) else round(gigabytes * 1e9)
