@@ -84,8 +84,8 @@ def blur(image: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
     # A box of whole pixels has too little variance, so its two end taps make up the rest.
     end = (2 * reach + 1) * (variance - reach * (reach + 1) / 3) / (2 * ((reach + 1) ** 2 - variance))
     box = np.array([end, *[1] * (2 * reach + 1), end]) / (2 * reach + 1 + 2 * end)
-    for kernel in [box[None]] * 3 + [box[:, None]] * 3:  # `delta` rounds halves up, as Pillow does
-        image = cv2.filter2D(image, -1, kernel, delta=1e-4, borderType=cv2.BORDER_REPLICATE)
+    for kernel in [box[None]] * 3 + [box[:, None]] * 3:  # `delta` rounds halves down, as Pillow mostly does
+        image = cv2.filter2D(image, -1, kernel, delta=-1e-3, borderType=cv2.BORDER_REPLICATE)
     return image
 
 

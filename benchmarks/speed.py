@@ -10,6 +10,7 @@ import shutil
 import time
 import timeit
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import made_up
@@ -119,9 +120,7 @@ class Benchmark(argparse.Namespace):
     def scan(self) -> Rows:
         whole = made_up.tiny_images(1_000_000, self.work / "tiny")
         pd.read_csv(whole, nrows=100_000).to_csv(tenth := whole.with_name("tenth.csv"), index=False)
-        few, many = (
-            timeit.timeit(lambda t=table: read_training_set(t).split(5, 0), number=1) for table in (tenth, whole)
-        )
+        few, many = map(_seconds_to_fold, [tenth, whole])
         shutil.rmtree(whole.parent)
         yield "Scanning and folding 100,000 and 1,000,000 images", f"{few:.1f} s", f"{many:.0f} s", _times(many / few)
 
@@ -141,10 +140,7 @@ class Benchmark(argparse.Namespace):
                 "",
             )
             predictor = load(self.run, fast=bool(flags))
-            seconds = [
-                min(timeit.repeat(lambda p=predictor, f=file: p.predict(f), number=1, repeat=3))
-                for file in (small, large)
-            ]
+            seconds = [min(timeit.repeat(partial(predictor.predict, file), number=1)) for file in (small, large)]
             yield (
                 f"`predict`, fast={bool(flags)}: one small image, one large",
                 "",
@@ -163,6 +159,12 @@ class Benchmark(argparse.Namespace):
 
 
 PARTS = "train", "exact", "fast", "simulate", "tune", "scan", "commands"
+
+
+def _seconds_to_fold(table: Path) -> float:
+    started = time.perf_counter()
+    read_training_set(table).split(folds=5, seed=0)
+    return time.perf_counter() - started
 
 
 def _rate(printed: str) -> float:

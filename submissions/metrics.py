@@ -23,7 +23,8 @@ class Predictions:
         return len(self.truth)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+        numbers = np.flatnonzero(rows) if rows.dtype == bool else rows  # `take` is several times as quick as a mask
+        return replace(self, **{field.name: getattr(self, field.name).take(numbers, 0) for field in fields(self)})
 
     @property
     def classes(self) -> int:
@@ -52,7 +53,7 @@ def auc(rows: Predictions) -> float:
 
 def robust_auc(rows: Predictions) -> float:
     """Half the clean AUC, and half the mean AUC of the other conditions."""
-    degraded = [auc(rows[rows.condition == condition]) for condition in np.unique(rows.condition) if condition]
+    degraded = [auc(rows[rows.condition == condition]) for condition in range(1, rows.condition.max() + 1)]
     # In a tiny set no single condition may hold both classes.
     robust = _mean(degraded) if np.isfinite(degraded).any() else auc(rows[rows.condition > 0])
     return _mean([auc(rows[rows.condition == 0]), robust])

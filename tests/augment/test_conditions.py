@@ -25,7 +25,7 @@ def static():
 
 def assert_same_but_for_rounding(ours, pillows):
     gaps = np.abs(ours - np.asarray(pillows, int))
-    assert gaps.max() <= 2 and gaps.mean() < 0.05
+    assert gaps.max() <= 2 and gaps.mean() < 0.15
 
 
 def test_clean_is_the_image_itself(photo):

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from ensemble.cascade import run_cascade
+from ensemble.shortcuts import Mode, find_shortcut
+from ensemble.tuning import OutOfFold, likeliest_vote
+from submissions.metrics import find_metric
+
+SECONDS = np.array([1.0, 4, 20])
+
+
+def voters(seed, classes, rows=4000):
+    """The dearer a member, the better."""
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(classes, size=rows)
+    shared = 2.5 * np.eye(classes)[truth] + rng.normal(size=(rows, classes))
+    logits = np.stack([shared + rng.normal(0, noise, shared.shape) for noise in (0.8, 0.5, 0.1)])
+    return OutOfFold(logits, truth, np.arange(rows) % 3, np.arange(rows), rng.integers(3, size=rows))
+
+
+def search(classes, metric, errors=(0,), seconds=SECONDS, overhead=0):
+    rows, metric = voters(0, classes), find_metric(metric)
+    vote, noise = likeliest_vote(rows, metric, np.ones(3, bool)), np.random.default_rng(0).normal(size=(3, 40, classes))
+    modes = [Mode(seconds / 2**number, size * noise) for number, size in enumerate(errors)]
+    return vote, metric, *find_shortcut(rows, vote, metric, modes, overhead, seed=0)
+
+
+@pytest.mark.parametrize(("classes", "metric"), [(5, "accuracy"), (2, "robust_auc"), (2, "f1"), (3, "log_loss")])
+def test_the_cascade_saves_time_and_costs_on_new_rows_what_it_says(classes, metric):
+    vote, metric, choice, cost = search(classes, metric)
+    fresh, spent = voters(1, classes, rows=60_000), []
+
+    def ask(member, rows):
+        spent.append(SECONDS[member] * len(rows) / 60_000)
+        return fresh.logits[member, rows]
+
+    quick, exact = fresh.judged(*run_cascade(choice.stages, vote, ask, 60_000)), fresh.judged(*vote(fresh.logits))
+    assert sum(spent) == pytest.approx(choice.seconds, rel=0.15) and sum(spent) < 0.8 * SECONDS.sum()
+    fall = metric.gain(exact) - metric.gain(quick)
+    assert cost.interval[0] - 0.003 < fall < cost.interval[1] + 0.003 and cost.fall <= 0.01
+
+
+def test_early_and_late_exits_are_both_calibrated():
+    vote, _, choice, _ = search(2, "auc")
+    fresh, last_asked = voters(1, 2, rows=60_000), np.zeros(60_000, int)
+
+    def ask(member, rows):
+        last_asked[rows] = member
+        return fresh.logits[member, rows]
+
+    chances = run_cascade(choice.stages, vote, ask, 60_000)[0]
+    assert len(np.unique(last_asked)) > 1
+    for member in np.unique(last_asked):
+        rows = last_asked == member
+        assert chances[rows].max(1).mean() == pytest.approx((chances.argmax(1) == fresh.truth)[rows].mean(), abs=0.03)
+
+
+def test_a_harmless_mode_is_taken_and_a_harmful_one_dropped():
+    assert search(5, "accuracy", errors=(0, 0.02, 3))[2].mode == 1
+
+
+def test_no_score_is_given_up_where_the_models_are_not_the_bottleneck():
+    *_, choice, cost = search(5, "accuracy", errors=(0, 0.02), overhead=10_000)
+    assert (choice.mode, choice.stages, cost.fall) == (0, [], 0)

@@ -1,0 +1,82 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import synthvote
+from ensemble.cascade import Stage
+from models.layers import Int8Linear
+from synthvote import predictor
+
+
+def test_fast_says_its_cost_keeps_its_plan_and_equals_the_api(cli, detection, detection_run, tmp_path):
+    command = "infer", detection / "test", "--run", detection_run, "--fast", "--output"
+    first, second = (cli(*command, tmp_path / name).out for name in ("a.json", "b.json"))
+    assert "Choosing shortcuts" in first and "Choosing shortcuts" not in second
+    assert "It costs" in second or "exact vote of" in second
+    assert (tmp_path / "a.json").read_text() == (tmp_path / "b.json").read_text()
+    table = synthvote.load(detection_run, fast=True).predict(detection / "test")
+    assert [row["pred"] for row in json.loads((tmp_path / "a.json").read_text())] == table["pred"].tolist()
+    assert json.loads(cli("score", tmp_path / "a.json", detection).out)["final_score"] > 0.95
+
+    cli("tune", "--run", detection_run, "--metric", "f1")
+    assert "Choosing shortcuts" in cli(*command, tmp_path / "c.json").out
+    next((detection_run / "fast").glob("*.json")).write_text("{")
+    assert "Choosing shortcuts" in cli(*command, tmp_path / "d.json").out
+
+
+def test_without_the_training_images_no_unchecked_shortcut_is_taken(cli, detection, tiny, tmp_path):
+    data, run = shutil.copytree(detection, tmp_path / "data"), tmp_path / "run"
+    cli("train", data, "--run", run, "--recipe", tiny, "--backbone", "convnext")
+    moved = data.rename(tmp_path / "moved")
+    printed = cli("infer", moved / "test", "--run", run, "--fast", "--output", tmp_path / "a.json").out
+    assert "training images are not in" in printed
+    plan = synthvote.load(run, fast=True).fast
+    assert plan.flip and plan.precisions == ["float32"] and not plan.probed
+    cli("train", moved, "--run", run, "--backbone", "convnext")
+    assert synthvote.load(run, fast=True).fast.probed
+
+
+def test_a_fast_score_does_not_depend_on_its_neighbours(detection, detection_run, monkeypatch):
+    exact = synthvote.load(detection_run, fast=True)
+    lowest = list(predictor.quicker_devices(exact.device))[-1]
+    files = sorted((detection / "test").rglob("*.png"))
+
+    def load(margin):
+        stages = [Stage(1, [0.3], [0, 0], margin), Stage(2, [0.3, 0.3], [0, 0])]
+        plan = replace(exact.fast, precisions=[lowest] * 3, flip=False, stages=stages)
+        monkeypatch.setattr(predictor, "fast_plan", lambda *arguments: plan)
+        return synthvote.load(detection_run, fast=True)
+
+    monkeypatch.setattr("models.layers.NARROWEST_INT8", 1)
+    early = load(margin=0).predict(files)["pred"]
+    fast = load(margin=float(np.median(abs(2 * early - 1))))
+    together = fast.predict(files)["pred"]
+    assert 0 < (together == early).sum() < len(files)
+    assert fast.predict(files[::-1])["pred"].tolist()[::-1] == pytest.approx(together.tolist(), abs=1e-5)
+    assert [fast.predict(file)["pred"][0] for file in files[:4]] == pytest.approx(together[:4].tolist(), abs=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_int8_is_close_and_blind_to_a_loud_neighbour(dtype):
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(64, 48), torch.randn(3, 50, 64).to(dtype)
+    inputs[1] *= 1000
+    inputs[2] = 0
+    found, wanted = Int8Linear(layer, dtype)(inputs).float(), layer(inputs.float())
+    assert all((one - other).norm() < 0.03 * other.norm() for one, other in zip(found, wanted, strict=True))
+
+
+def test_inference_holds_only_a_few_images_at_once(detection, detection_run, monkeypatch):
+    from folds.decode import decode
+
+    engine, decoded, waiting = synthvote.load(detection_run), [], []
+    score = engine._score
+    monkeypatch.setattr("models.inference.MOST_VIEWS", 4)
+    monkeypatch.setattr("models.pixels.decode", lambda file: decoded.append(file) or decode(file))
+    monkeypatch.setattr(engine, "_score", lambda shown: waiting.append(len(decoded) - 4 * len(waiting)) or score(shown))
+    assert len(engine.predict(detection / "train")) == len(decoded) == 60
+    assert max(waiting) <= 8
