@@ -11,5 +11,5 @@ def mixup(
     if alpha == 0:
         return inputs, targets
     share = float(rng.beta(alpha, alpha))
-    partner = torch.from_numpy(rng.permutation(len(inputs))).to(inputs.device, non_blocking=True)
+    partner = torch.from_numpy(rng.permutation(len(inputs))).to(inputs.device, non_blocking=inputs.is_cuda)
     return inputs[partner].lerp_(inputs, share), targets[partner].lerp_(targets, share)

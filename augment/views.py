@@ -78,6 +78,10 @@ def random_flip(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return cv2.flip(image, 1) if rng.random() < 0.5 else image
 
 
+def mirror(squares: np.ndarray) -> np.ndarray:
+    return squares[..., ::-1, :]
+
+
 def flip_views(batch: torch.Tensor, flip: bool) -> list[torch.Tensor]:
     """A batch of (image, height, width, channel) as it is and, with `flip`, mirrored."""
     return [batch, batch.flip(2)] if flip else [batch]

@@ -22,6 +22,7 @@ from augment.simulator import Simulator
 from folds.dataset import read_training_set
 from folds.workers import usable_cores
 from models.backbones import fitting_size
+from models.device import choose_device
 from models.pixels import Images
 from models.settings import MemberSettings
 from synthvote import load
@@ -130,6 +131,10 @@ class Benchmark(argparse.Namespace):
             yield f"`{command[0]}`", "", f"{synthvote(*command)[1]:.1f} s", ""
         sample, solution = self.attribution / "sample_submission.csv", self.attribution / "solution.csv"
         yield "`score`", "", f"{synthvote('score', sample, solution)[1]:.1f} s", ""
+        demo = self.work / "demo"
+        yield "`demo`, which is `run` on 360 small images", "", f"{synthvote('demo', '--run', demo)[1]:.0f} s", ""
+        seconds = synthvote("evaluate", demo / "practice", "--run", demo)[1]
+        yield "`evaluate` of that run, 120 images under every condition", "", f"{seconds:.0f} s", ""
         for flags in ([], ["--fast"]):
             name = " ".join(["infer", *flags])
             yield f"`{name}`, one image", "", f"{self._infer(small, self.run, *flags):.1f} s", ""
@@ -140,11 +145,11 @@ class Benchmark(argparse.Namespace):
                 "",
             )
             predictor = load(self.run, fast=bool(flags))
-            seconds = [min(timeit.repeat(partial(predictor.predict, file), number=1)) for file in (small, large)]
+            calls = [min(timeit.repeat(partial(predictor.predict, file), number=1)) for file in (small, large)]
             yield (
                 f"`predict`, fast={bool(flags)}: one small image, one large",
                 "",
-                "{:.2f} s, {:.2f} s".format(*seconds),
+                "{:.2f} s, {:.2f} s".format(*calls),
                 "",
             )
 
@@ -192,6 +197,7 @@ def main() -> None:
     parser.add_argument("--work", type=new_folder, required=True, help="a new folder")
     benchmark = parser.parse_args(namespace=Benchmark())
     benchmark.work.mkdir(parents=True)
+    print(f"{choose_device()}; {usable_cores()} cores\n")
     print("| Work | Yardstick | synthvote | Ratio |\n|---|---|---|---|")
     for part in benchmark.parts:
         for row in getattr(benchmark, part)():

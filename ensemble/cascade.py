@@ -12,11 +12,11 @@ Ask = Callable[[int, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
-class Stage:
+class Round:
     """Asks one more member. `weights` and `bias` pool all who were asked so far, in imitation of the whole vote.
 
-    So every stage answers on the vote's own scale, and early and late exits can be ranked together.
-    A row goes on to the next stage while its `lead` is below `margin`.
+    So every round answers on the vote's own scale, and early and late exits can be ranked together.
+    A row goes on to the next round while its `lead` is below `margin`.
     """
 
     member: int
@@ -34,16 +34,16 @@ def lead(probabilities: np.ndarray, vote: Vote) -> np.ndarray:
     return (ranked[:, -1] - ranked[:, -2]) / ranked.sum(1)
 
 
-def run_cascade(stages: Sequence[Stage], vote: Vote, ask: Ask, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Probabilities and decisions for `count` rows. Without stages, this is the whole vote."""
+def run_cascade(rounds: Sequence[Round], vote: Vote, ask: Ask, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Probabilities and decisions for `count` rows. Without rounds, this is the whole vote."""
     rows = np.arange(count)
-    if not stages:
+    if not rounds:
         return vote(np.stack([ask(member, rows) for member in range(len(vote.weights))]))
     probabilities, evidence = np.empty((count, len(vote.prior))), []
-    for stage in stages:
+    for step in rounds:
         if len(rows):
-            evidence.append(vote.evidence(ask(stage.member, rows), stage.member))
-            probabilities[rows] = stage.pool(evidence)
-            unsettled = lead(probabilities[rows], vote) < stage.margin
+            evidence.append(vote.evidence(ask(step.member, rows), step.member))
+            probabilities[rows] = step.pool(evidence)
+            unsettled = lead(probabilities[rows], vote) < step.margin
             rows, evidence = rows[unsettled], [heard[unsettled] for heard in evidence]
     return probabilities, vote.decide(probabilities)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, rel_entr
 
-from ensemble.cascade import Stage, lead, run_cascade
+from ensemble.cascade import Round, lead, run_cascade
 from ensemble.tuning import OutOfFold
 from ensemble.vote import Vote
 from submissions.intervals import difference_interval
@@ -19,8 +19,8 @@ from submissions.metrics import Metric
 MOST_COST, MOST_COST_SHARE = 0.01, 0.1
 # Shares of that which the search may spend. The next is tried if the choice costs more on rows that it never saw.
 AIMS = 0.8, 0.5, 0.25
-MOST_STAGES, MOST_CANDIDATES, MOST_ROWS = 3, 5, 20_000
-# Shares of the rows that a stage may pass on.
+MOST_ROUNDS, MOST_CANDIDATES, MOST_ROWS = 3, 5, 20_000
+# Shares of the rows that a round may pass on.
 SHARES = np.array([0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.125, *np.arange(0.15, 0.81, 0.05), 0.9, 1])
 # A shortcut must save this much time to be worth any score.
 WORTHWHILE = 1.03
@@ -37,16 +37,15 @@ class Mode:
 @dataclass(frozen=True)
 class Choice:
     mode: int
-    stages: list[Stage]
+    rounds: list[Round]
     seconds: float
     regret: float = 0
 
 
 @dataclass(frozen=True)
 class Cost:
-    """The cross-fitted `fall` in score from `exact`, and its 95% interval."""
+    """The cross-fitted `fall` in score, and its 95% interval."""
 
-    exact: float
     fall: float = 0
     interval: tuple[float, float] = (0, 0)
 
@@ -77,8 +76,8 @@ def find_shortcut(
         if (fall := metric.gain(exact) - metric.gain(quick)) <= most:
             pair = (exact, quick) if metric.higher_is_better else (quick, exact)
             interval = difference_interval(*pair, metric, seed)
-            return everything.quickest(aim * most), Cost(metric(exact), fall, interval)
-    return everything.frontier[0], Cost(metric(exact))
+            return everything.quickest(aim * most), Cost(fall, interval)
+    return everything.frontier[0], Cost()
 
 
 class Search:
@@ -120,18 +119,18 @@ class Search:
         def exit_after(heard: frozenset[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             """Each row's regret, the margins to try, and for each of those the rows that go on."""
             order = sorted(heard)
-            probabilities = self._stage(order).pool([evidence[member] for member in order])
+            probabilities = self._round(order).pool([evidence[member] for member in order])
             margins = np.quantile(leads := lead(probabilities, self.vote), SHARES)
             return self._regrets(probabilities), margins, leads < margins[:, None]
 
-        for length in range(1, MOST_STAGES + 1):
+        for length in range(1, MOST_ROUNDS + 1):
             for order in permutations(self.candidates, length):
                 exits = [exit_after(frozenset(order[:count])) for count in range(1, length + 1)]
                 regret, time = _totals([found[0] for found in exits], [found[2] for found in exits], seconds[[*order]])
                 for place in _unbeaten(regret, time):
                     margins = [*(found[1][index] for found, index in zip(exits, place, strict=False)), 0]
-                    stages = [self._stage(order[: n + 1], float(margin)) for n, margin in enumerate(margins)]
-                    yield Choice(mode, stages, self.overhead + float(time[place]), float(regret[place]))
+                    rounds = [self._round(order[: n + 1], float(margin)) for n, margin in enumerate(margins)]
+                    yield Choice(mode, rounds, self.overhead + float(time[place]), float(regret[place]))
 
     def _regrets(self, probabilities: np.ndarray) -> np.ndarray:
         """What each row loses, if the exact vote's probabilities are true."""
@@ -140,9 +139,9 @@ class Search:
         worth = self.exact.probabilities / self.vote.thresholds / probabilities.shape[1]
         return worth.max(1) - worth[np.arange(len(worth)), self.vote.decide(probabilities)]
 
-    def _stage(self, order: Sequence[int], margin: float = 0) -> Stage:
+    def _round(self, order: Sequence[int], margin: float = 0) -> Round:
         weights, bias = self.imitation(frozenset(order))
-        return Stage(order[-1], [weights[member] for member in order], bias, margin)
+        return Round(order[-1], [weights[member] for member in order], bias, margin)
 
     def _imitate(self, members: frozenset[int]) -> tuple[dict[int, float], list[float]]:
         """The weights and bias with which these members come closest to the exact vote's probabilities."""
@@ -160,13 +159,16 @@ class Search:
 
 
 def _totals(regrets: list[np.ndarray], goes_on: list[np.ndarray], seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean regret and time of a chain of stages, with an axis for the margins of each stage but the last."""
+    """The mean regret and time of a chain of rounds, with an axis for the margins of each round but the last.
+
+    Per round, `regrets` is (row) and `goes_on` is (margin, row). `reached` weighs the rows that get as far as a round.
+    """
     regret, time, reached = regrets[0].mean(), seconds[0], np.full(len(regrets[0]), 1 / len(regrets[0]))
-    for stage in range(1, len(regrets)):
-        passed = goes_on[stage - 1]
-        regret = regret[..., None] + (reached * (regrets[stage] - regrets[stage - 1])) @ passed.T
-        time = time[..., None] + seconds[stage] * reached @ passed.T
-        reached = reached[..., None, :] * passed if stage + 1 < len(regrets) else reached
+    for step in range(1, len(regrets)):
+        passed = goes_on[step - 1]
+        regret = regret[..., None] + (reached * (regrets[step] - regrets[step - 1])) @ passed.T
+        time = time[..., None] + seconds[step] * reached @ passed.T
+        reached = reached[..., None, :] * passed if step + 1 < len(regrets) else reached
     return np.array(regret), np.array(time)
 
 
@@ -179,4 +181,4 @@ def _unbeaten(regret: np.ndarray, time: np.ndarray) -> Iterator[tuple[int, ...]]
 
 
 def _simulate(choice: Choice, vote: Vote, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return run_cascade(choice.stages, vote, lambda member, rows: logits[choice.mode, member, rows], logits.shape[2])
+    return run_cascade(choice.rounds, vote, lambda member, rows: logits[choice.mode, member, rows], logits.shape[2])

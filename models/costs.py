@@ -13,6 +13,7 @@ from models.device import Device
 from models.features import count_rows
 from models.pixels import seeded
 from models.settings import TRAIN_VIEWS, MemberSettings
+from models.steps import warm_up_steps
 from models.trainer import Trainer
 from models.training import SETTLING_SAMPLES, epoch_shape
 
@@ -122,16 +123,18 @@ class Costs:
 
 
 def _seconds_per_tick(trainer: Trainer, work: Callable[[], object], patience: float) -> float:
-    """The first batch only warms up, unless there is no other."""
-    started, ticks = time.perf_counter(), []
+    """The first batches only warm up, unless there are no others."""
+    started, ticks, device = time.perf_counter(), [], trainer.device
+    cold = warm_up_steps(trainer.settings.accumulate) if device.is_cuda else 0
 
     def tick() -> None:
-        trainer.device.wait()
+        device.wait()
         ticks.append(time.perf_counter())
-        if ticks[-1] - ticks[0] > patience:
+        if ticks[cold:] and ticks[-1] - ticks[cold] > patience:
             raise TimeoutError
 
     trainer.tick = tick
     with contextlib.suppress(TimeoutError):
         work()
-    return (ticks[-1] - ticks[0]) / (len(ticks) - 1) if ticks[1:] else ticks[0] - started
+    warm = ticks[cold:]
+    return (warm[-1] - warm[0]) / (len(warm) - 1) if warm[1:] else (ticks[-1] - started) / len(ticks)

@@ -22,6 +22,7 @@ class Device:
     dtype: torch.dtype
     training: bool = True
     int8: bool = False
+    graphs: bool = False
 
     @property
     def precision(self) -> str:
@@ -95,8 +96,9 @@ class Device:
 
     def batch_size(self, size: int) -> int:
         """For inference. A CPU is fastest while a batch's activations fit its caches."""
-        pixels = 2**22 if not self.is_cpu else 2**18 if self.fixed_batches else 2**19
-        return min(256, max(2, pixels // size**2))
+        if self.is_cpu:
+            return min(256, max(2, (2**18 if self.fixed_batches else 2**19) // size**2))
+        return min(64 if self.fixed_batches else 256, 2 ** max(1, (2**23 // size**2).bit_length() - 1))
 
     def ready_for_training(self, module: nn.Module) -> None:
         """On a CPU, depthwise gradients are so slow in bfloat16 that float32 trains EfficientNet 1.7 times faster."""

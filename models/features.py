@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from augment.views import mirror
 from folds.workers import in_batches, prepare
 from models.dataset import TrainingSet
 from models.detector import Trunk
@@ -50,12 +51,16 @@ class Features:
         self.resident = torch.from_numpy(table).to(self.device.target) if self.device.can_hold(table.nbytes) else None
 
     def __getitem__(self, rows: np.ndarray) -> torch.Tensor:
-        if (stored := rows < len(self.table)).all():
-            found = self.device.upload(self.table[rows]) if self.resident is None else self.resident[rows]
-            return found.float()
+        stored = rows < len(self.table)
+        if stored.all():
+            if self.resident is None:
+                return self.device.upload(self.table[rows]).float()
+            return self.resident[self.device.upload([rows])[0]].float()
         [made] = prepare(self._squares_from, [rows[~stored].tolist()], ahead=0)
-        features = torch.cat([self._through_trunk([squares[0] for squares in made]).float(), self[rows[stored]]])
-        return features[np.argsort(np.argsort(stored, kind="stable")).tolist()]
+        features, mask = torch.empty(len(rows), self.shape[1], device=self.device.target), torch.from_numpy(stored)
+        features[mask] = self[rows[stored]]
+        features[~mask] = self._through_trunk([squares[0] for squares in made]).float()
+        return features
 
     def _squares_from(self, row: int) -> Sequence[np.ndarray]:
         """This row's square, and those of the later rows that show the same view."""
@@ -65,7 +70,7 @@ class Features:
             return list(data.images.for_training(image, settings, draw))
         view, showing = divmod(row, settings.showings)
         [shown] = data.images.for_testing(image, [str(data.view_conditions[view])], [way := Way.testing(settings)])
-        return [*shown[way], *(shown[way][:, :, ::-1] if settings.validated_flips else [])][showing:]
+        return [*shown[way], *(mirror(shown[way]) if settings.validated_flips else [])][showing:]
 
     def _through_trunk(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
         return self.batcher(lambda pixels: torch.cat(self.trunk(pixels)[1], 1).half(), squares)

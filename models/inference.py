@@ -63,7 +63,8 @@ def show_views(images: Images, views: Iterable[tuple[int, str]], ways: Collectio
     """The squares of views given as (image, condition), a few at a time, made while the last few are scored."""
     views = iter(views)
     size = sum(3 * way.size**2 * way.view.test_count for way in ways)
-    chunks = iter(lambda: list(islice(views, int(np.clip(MOST_BYTES // size, 1, MOST_VIEWS)))), [])
+    count = min(max(1, MOST_BYTES // size), MOST_VIEWS)
+    chunks = iter(lambda: list(islice(views, count - count % 64 or count)), [])  # whole batches need no padding
     by_image = ([(row, [name for _, name in same]) for row, same in groupby(chunk, itemgetter(0))] for chunk in chunks)
     for chunk in prepare(lambda job: images.for_testing(*job, ways), by_image, ahead=1):
         yield [shown for image in chunk for shown in image]

@@ -1,6 +1,7 @@
 """Quicker forms of a linear layer on x86 processors, where such layers are most of a ConvNeXt's or a ViT's work."""
 
 import torch
+from timm.layers import Attention, Mlp
 from torch import nn
 
 # In a narrower layer, rounding the inputs takes longer than int8 saves.
@@ -36,7 +37,7 @@ class Int8Linear(nn.Module):
 def use_int8(module: nn.Module, dtype: torch.dtype) -> None:
     """In the blocks of a ConvNeXt or a plain ViT. Other models may read a layer's weights without calling it."""
     for parent in list(module.modules()):
-        if type(parent).__name__ in ("Mlp", "Attention"):
+        if type(parent) in (Mlp, Attention):
             for name, layer in parent.named_children():
                 if isinstance(layer, nn.Linear) and min(layer.weight.shape) >= NARROWEST_INT8:
                     setattr(parent, name, Int8Linear(layer, dtype))

@@ -16,7 +16,7 @@ from models.device import Device
 from models.optimizer import Optimizer
 from models.settings import MemberSettings
 from models.stages import Handover, Stage
-from models.steps import Stepper
+from models.steps import Stepper, warm_up_steps
 
 DIVERGED = "lower lr or head_lr, or try --set precision=float32"
 SETTLING_SAMPLES = 1000
@@ -73,7 +73,8 @@ def fit(
 
     # A recording cannot hold checkpointing, nor whatever an unknown model does in Python.
     recordable = not settings.checkpointing and all(isinstance(stage, Stage) for stage in top.stages)
-    stepper, history = Stepper(backward, optimizer.forget, record=device.is_cuda and recordable), []
+    record_after = warm_up_steps(settings.accumulate) if device.graphs and recordable else None
+    stepper, history = Stepper(backward, optimizer.forget, record_after), []
     device.ready_for_training(top.train())
     if settings.frozen:  # its features never move, so they are measured once
         settle_norms()

@@ -12,7 +12,9 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 from tqdm import tqdm
 
-from ensemble.cascade import Stage
+from augment.conditions import CLEAN
+from augment.views import mirror
+from ensemble.cascade import Round
 from ensemble.shortcuts import Cost, Mode, find_shortcut
 from ensemble.vote import Vote
 from folds.scan import scan
@@ -34,39 +36,39 @@ WORTH_ROUNDING = 1.1
 
 @dataclass(frozen=True)
 class FastPlan:
-    """Without `stages` every member votes. `precisions` has, per member, a name out of `quicker_devices`."""
+    """Without `rounds` every member votes. `precisions` has, per member, a name out of `quicker_devices`."""
 
     inputs: str
     members: list[str]
     precisions: list[str]
     flip: bool
-    stages: list[Stage]
+    rounds: list[Round]
     metric: str
     cost: Cost
     speedup: float
     probed: bool
 
     def __str__(self) -> str:
-        asked = [stage.member for stage in self.stages] or range(len(self.members))
+        asked = [step.member for step in self.rounds] or range(len(self.members))
         names = [f"{self.members[member]} ({self.precisions[member]})" for member in asked]
-        who = (", and if unsettled " if self.stages else ", ").join(names) + "; no flips" * (not self.flip)
+        who = (", and if unsettled " if self.rounds else ", ").join(names) + "; no flips" * (not self.flip)
         if self.speedup == 1:
             return f"Fast: every shortcut costs too much or saves too little, so this is the exact vote of {who}"
         low, high = self.cost.interval
         return (
             f"Fast: {who}. About {self.speedup:.1f} times as quick as the exact vote\n"
-            f"It costs {self.cost.fall:.4f} of {self.metric} {self.cost.exact:.4f} "
-            f"(cross-fitted on out-of-fold rows; 95% interval {low:.4f} to {high:.4f})"
+            f"It costs about {self.cost.fall:.4f} of {self.metric}, "
+            f"by out-of-fold rows (95% interval {low:.4f} to {high:.4f})"
         )
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One member in one precision, without flips: seconds for an image, and logits of the probed views."""
+    """One member in one precision. With flips and without: seconds for an image, and errors in the probed logits."""
 
     precision: str
-    seconds: float
-    logits: np.ndarray
+    seconds: dict[bool, float]
+    errors: dict[bool, np.ndarray]
 
 
 def fast_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> FastPlan:
@@ -90,8 +92,9 @@ def _make_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> Fast
     ways = {Way.testing(MemberSettings(**recipe["members"][name])) for name in names}
     images, views = _probe(run)
     if views:
-        started = time.perf_counter()
         shown = [view for chunk in show_views(images, views, ways) for view in chunk]
+        started = time.perf_counter()
+        list(show_views(images, [(row, CLEAN) for row, _ in views], ways))
         overhead, devices = (time.perf_counter() - started) / len(views), quicker_devices(device)
     else:
         say(f"The training images are not in {run.record().get('root')}, so lower precision and dropping flips")
@@ -101,20 +104,17 @@ def _make_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> Fast
         overhead, devices = 0, {device.precision: device}
 
     tried = [_try_member(run, name, devices, shown) for name in tqdm(names, "timing", leave=False)]
-    passes = np.array([1 + recipe["members"][name]["flip"] for name in names])
     options, modes = [], []
     for flip, lowest in product([True, False] if views else [True], range(len(devices))):
-        trials = [_quickest(own[: lowest + 1]) for own, _ in tried]
-        rounding = np.array([trial.logits - own[0].logits for trial, (own, _) in zip(trials, tried, strict=True)])
-        errors = rounding if flip else rounding + [own[0].logits - flipped for own, flipped in tried]
-        modes.append(Mode(np.array([trial.seconds for trial in trials]) * (passes if flip else 1), errors))
-        options.append(([trial.precision for trial in trials], flip))
+        best = [_quickest(trials[: lowest + 1]) for trials in tried]
+        options.append(([trial.precision for trial in best], flip))
+        modes.append(Mode(np.array([t.seconds[flip] for t in best]), np.array([t.errors[flip] for t in best])))
 
     metric = find_metric(recipe["metric"], len(run.classes()), recipe["views"])
     choice, cost = find_shortcut(out_of_fold(run, names), Vote.of(ensemble), metric, modes, overhead, recipe["seed"])
     speedup = (overhead + float(modes[0].seconds.sum())) / choice.seconds
     precisions, flip = options[choice.mode]
-    return FastPlan(ensemble["inputs"], names, precisions, flip, choice.stages, metric.name, cost, speedup, bool(views))
+    return FastPlan(ensemble["inputs"], names, precisions, flip, choice.rounds, metric.name, cost, speedup, bool(views))
 
 
 def _probe(run: RunFolder) -> tuple[Images, list[tuple[int, str]]]:
@@ -129,27 +129,28 @@ def _probe(run: RunFolder) -> tuple[Images, list[tuple[int, str]]]:
     return images, []
 
 
-def _try_member(
-    run: RunFolder, name: str, devices: dict[str, Device], shown: list[Shown]
-) -> tuple[list[Trial], np.ndarray]:
-    """A trial in each precision, and the exact logits with flips. Logits are fold 0's, which never saw these views."""
+def _try_member(run: RunFolder, name: str, devices: dict[str, Device], shown: list[Shown]) -> list[Trial]:
+    """A trial in each precision, the exact one first. Logits are those of fold 0, which never saw these views."""
     trials: list[Trial] = []
     for precision, device in devices.items():
         member = load_member(run, name, device)
         held_out = Member(member.settings, member.trunk, member.tops[:1], device, flip=False)
-        logits, member.flip = held_out.logits(shown), False
+        logits, flips, member.flip = held_out.logits(shown), member.flip, False
         if not trials:
-            mirrored = [{way: squares[:, :, ::-1] for way, squares in view.items()} for view in shown]
-            flipped = (logits + held_out.logits(mirrored)) / 2 if member.settings.flip else logits
+            mirrored = [{way: mirror(squares) for way, squares in view.items()} for view in shown]
+            exact, unflipped = logits, (logits - held_out.logits(mirrored)) / 2 if flips else 0 * logits
         batch = shown[:1] * max(1, member.batcher.size // member.settings.view.test_count)
-        seconds = min(timeit.repeat(functools.partial(member.logits, batch), number=1, repeat=2))
-        trials.append(Trial(precision, seconds / len(batch), logits))
-    return trials, flipped
+        seconds = min(timeit.repeat(functools.partial(member.logits, batch), number=1, repeat=2)) / len(batch)
+        errors = logits - exact
+        trials.append(
+            Trial(precision, {True: seconds * (1 + flips), False: seconds}, {True: errors, False: errors + unflipped})
+        )
+    return trials
 
 
 def _quickest(trials: list[Trial]) -> Trial:
     best = trials[0]
     for trial in trials[1:]:
-        if trial.seconds * WORTH_ROUNDING < best.seconds and np.isfinite(trial.logits).all():
+        if trial.seconds[False] * WORTH_ROUNDING < best.seconds[False] and np.isfinite(trial.errors[False]).all():
             best = trial
     return best

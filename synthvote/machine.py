@@ -25,13 +25,14 @@ def free_disk(folder: Path) -> int:
 
 def pixel_room(recipe: Recipe) -> tuple[int, int]:
     """Bytes in memory, and in the system's temporary folder: a run folder may lie on a slow network drive."""
-    spill = free_disk(Path(tempfile.gettempdir())) // 4
-    return _limit(recipe.cache_memory, free_memory() // 4), _limit(recipe.cache_disk, spill)
+    disk = free_disk(Path(tempfile.gettempdir()))
+    return _limit(recipe.cache_memory, free_memory() // 4), min(disk // 2, _limit(recipe.cache_disk, disk // 4))
 
 
-def feature_room(recipe: Recipe, run: Path) -> int:
-    """Never the whole disk, since a full one kills a process that writes through a map."""
-    most = free_disk(run) * 4 // 5
+def feature_room(recipe: Recipe, run: Path, spill: int = 0) -> int:
+    """Never the whole disk, since a full one kills a process that writes through a map. Pixels may `spill` too."""
+    shared = nearest_existing(run).stat().st_dev == Path(tempfile.gettempdir()).stat().st_dev
+    most = max(0, free_disk(run) - spill * shared) * 9 // 10
     return min(most, _limit(recipe.cache_disk, most))
 
 

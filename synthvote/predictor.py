@@ -34,9 +34,9 @@ class Predictor:
         ensemble = refresh(run)
         self.classes, self.seed, self.vote = run.classes(), recipe["seed"], Vote.of(ensemble)
         self.fast = fast_plan(run, ensemble, self.device) if fast else None
-        self.stages = self.fast.stages if self.fast else []
+        self.rounds = self.fast.rounds if self.fast else []
         names, self.members = ensemble["members"], {}
-        for number in [stage.member for stage in self.stages] or range(len(names)):
+        for number in [step.member for step in self.rounds] or range(len(names)):
             own = quicker_devices(self.device)[self.fast.precisions[number]] if self.fast else self.device
             self.members[number] = member = load_member(run, names[number], own)
             member.flip &= not self.fast or self.fast.flip
@@ -85,4 +85,4 @@ class Predictor:
         def ask(member: int, rows: np.ndarray) -> np.ndarray:
             return self.members[member].logits([shown[row] for row in rows])
 
-        return run_cascade(self.stages, self.vote, ask, len(shown))
+        return run_cascade(self.rounds, self.vote, ask, len(shown))

@@ -34,6 +34,7 @@ class Recipe(BaseModel):
     validation: Literal["auto", "challenge", "chains"] = "auto"
     validation_views: PositiveInt | Literal["auto"] = "auto"
     precision: Precision = "auto"
+    cuda_graphs: bool = True
     metric: str = "auto"
     views: Views = "degraded"
     vote_on: VoteOn = "probabilities"

@@ -4,7 +4,7 @@ import json
 import shutil
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +38,7 @@ def start_job(run: RunFolder, request: Request, check: Callable[[Plan], None]) -
     check(plan)
     describe_data(plan.dataset, plan.table, plan.record["data"]["group"])
     device = choose_device(request.device, plan.recipe.precision)
+    device = replace(device, graphs=device.is_cuda and plan.recipe.cuda_graphs)
     say(f"Device: {device}")
     return Job(run, plan, _training_set(plan), device)
 
@@ -91,20 +92,21 @@ def train_member(run: RunFolder, trainer: Trainer, plan: Plan, folds: list[int],
 
 
 def _feature_table(cache: Path, trainer: Trainer, plan: Plan) -> np.ndarray:
+    (wanted, width), spill = trainer.features.shape, trainer.data.images.squares.disk
     if not cache.exists():
         shutil.rmtree(cache.parent, ignore_errors=True)  # what a killed or abandoned run left may be gigabytes
-        started, (wanted, width) = time.perf_counter(), trainer.features.shape
-        rows = min(wanted, feature_room(plan.recipe, cache) // (2 * width))
-        if rows < wanted:
-            say(
-                f"{trainer.name}: there is room for {2e-9 * rows * width:.1f} of {2e-9 * wanted * width:.1f} GB of "
-                "features. The rest are computed again in every epoch, which is slow; fewer train_views need less"
-            )
+        started, rows = time.perf_counter(), min(wanted, feature_room(plan.recipe, cache, spill) // (2 * width))
         with staged(cache) as draft:
             trainer.extract_features(np.lib.format.open_memmap(draft, "w+", np.float16, (rows, width)))
         say(f"{trainer.name}: features of {rows:,} views in {duration(time.perf_counter() - started)}")
     with reading(cache):
-        return np.load(cache, mmap_mode="r")
+        table = np.load(cache, mmap_mode="r")
+    if len(table) < wanted:
+        say(
+            f"{trainer.name}: {cache} had room for {table.nbytes / 1e9:.1f} of {2e-9 * wanted * width:.1f} GB. "
+            "The other features are computed again in every epoch, which is slow; fewer train_views need less"
+        )
+    return table
 
 
 def _train_fold(

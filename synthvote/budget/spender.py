@@ -32,7 +32,7 @@ class Spender:
         self.ledger = Ledger.of(job.plan.record)
         clock.started -= self.ledger.spent
         # Heads read their features at random, which is quick only while the system can keep them in memory.
-        room = min(feature_room(job.plan.recipe, job.run.path), free_memory() * 2 // 3)
+        room = min(feature_room(job.plan.recipe, job.run.path, job.data.images.squares.disk), free_memory() * 2 // 3)
         self.fitter = Fitter(Costs(job.data, job.device, clock.budget), room)
         self.estimated = self.taken = PACE_PRIOR * clock.budget
 

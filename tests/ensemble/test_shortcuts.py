@@ -34,7 +34,7 @@ def test_the_cascade_saves_time_and_costs_on_new_rows_what_it_says(classes, metr
         spent.append(SECONDS[member] * len(rows) / 60_000)
         return fresh.logits[member, rows]
 
-    quick, exact = fresh.judged(*run_cascade(choice.stages, vote, ask, 60_000)), fresh.judged(*vote(fresh.logits))
+    quick, exact = fresh.judged(*run_cascade(choice.rounds, vote, ask, 60_000)), fresh.judged(*vote(fresh.logits))
     assert sum(spent) == pytest.approx(choice.seconds, rel=0.15) and sum(spent) < 0.8 * SECONDS.sum()
     fall = metric.gain(exact) - metric.gain(quick)
     assert cost.interval[0] - 0.003 < fall < cost.interval[1] + 0.003 and cost.fall <= 0.01
@@ -48,7 +48,7 @@ def test_early_and_late_exits_are_both_calibrated():
         last_asked[rows] = member
         return fresh.logits[member, rows]
 
-    chances = run_cascade(choice.stages, vote, ask, 60_000)[0]
+    chances = run_cascade(choice.rounds, vote, ask, 60_000)[0]
     assert len(np.unique(last_asked)) > 1
     for member in np.unique(last_asked):
         rows = last_asked == member
@@ -61,4 +61,4 @@ def test_a_harmless_mode_is_taken_and_a_harmful_one_dropped():
 
 def test_no_score_is_given_up_where_the_models_are_not_the_bottleneck():
     *_, choice, cost = search(5, "accuracy", errors=(0, 0.02), overhead=10_000)
-    assert (choice.mode, choice.stages, cost.fall) == (0, [], 0)
+    assert (choice.mode, choice.rounds, cost.fall) == (0, [], 0)

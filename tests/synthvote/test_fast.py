@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import synthvote
-from ensemble.cascade import Stage
+from ensemble.cascade import Round
 from models.layers import Int8Linear
 from synthvote import predictor
 
@@ -46,8 +46,8 @@ def test_a_fast_score_does_not_depend_on_its_neighbours(detection, detection_run
     files = sorted((detection / "test").rglob("*.png"))
 
     def load(margin):
-        stages = [Stage(1, [0.3], [0, 0], margin), Stage(2, [0.3, 0.3], [0, 0])]
-        plan = replace(exact.fast, precisions=[lowest] * 3, flip=False, stages=stages)
+        rounds = [Round(1, [0.3], [0, 0], margin), Round(2, [0.3, 0.3], [0, 0])]
+        plan = replace(exact.fast, precisions=[lowest] * 3, flip=False, rounds=rounds)
         monkeypatch.setattr(predictor, "fast_plan", lambda *arguments: plan)
         return synthvote.load(detection_run, fast=True)
 
