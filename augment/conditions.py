@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from augment import operations
+from augment.names import CLEAN
 from augment.simulator import Simulator
 
 Condition = Callable[[np.ndarray, np.random.Generator], np.ndarray]
@@ -30,8 +31,14 @@ CHAINS: dict[str, Condition] = {
     for length in (1, 2, 3)
 }
 
-CLEAN = "clean"
-CONDITIONS: dict[str, Condition] = {CLEAN: lambda image, rng: image, **CHALLENGE, **CHAINS}
+CONDITIONS: dict[str, Condition] = {
+    CLEAN: lambda image, rng: image,
+    **CHALLENGE,
+    **CHAINS,
+    "screenshot": _at(operations.screenshot, 0.85),
+}
+# For `--explain`. None is random, so an image's spread depends on its pixels alone.
+STABILITY = "jpeg_50", "blur_1", "resize_0.5", "centre_crop"
 SUITES = {"challenge": list(CHALLENGE), "chains": list(CHAINS)}
 
 

@@ -49,10 +49,13 @@ def logits_run(rows: int, members: int, classes: int, folder: Path) -> Path:
             np.savez(run.logits_file(name, fold), row=images[held], condition=conditions[held], logits=logits[held])
     table.to_csv(run.folds_file, index=False)
     vote = {"metric": "auto", "views": "degraded", "vote_on": "probabilities", "trials": 60, "seed": 0}
+    vote |= {"false_positive_rate": 0.05, "unknown": False}
     run.save_record(
         {
             "recipe": vote | {"folds": FOLDS, "members": dict.fromkeys(names)},
             "classes": asdict(Classes(*[[str(label) for label in range(classes)]] * 2)),
+            "equaliser": {},
+            "second_folds": None,
             "data": {"images": len(table)},
             "folds_digest": digest(run.folds_file.read_bytes()),
         }

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 
+from ensemble.vote import safe_log
 from submissions.metrics import Metric, Predictions
 
 TEMPERATURES = 0.2, 50
@@ -14,6 +15,7 @@ MIXTURE_STEPS = 100
 CORRECTED_CLASSES = range(3, 31)
 CORRECTION_PENALTY = 30
 CORRECTION_ROWS = 10_000
+SCALE_PENALTY = 3
 
 
 def fit_temperature(logits: np.ndarray, truth: np.ndarray, prior: np.ndarray) -> float:
@@ -50,6 +52,22 @@ def fit_mixture(chances: np.ndarray, weights: np.ndarray) -> np.ndarray:
     for _ in range(MIXTURE_STEPS):
         weights = weights * (chances / (weights @ chances)).mean(1)
     return weights
+
+
+def fit_scale(rows: Predictions) -> tuple[float, list[float]]:
+    """The sharpness and shift for `rescale` with the least log loss. Few rows move them only a little."""
+    logs, targets = safe_log(rows.probabilities), np.eye(rows.classes)[rows.truth]
+    start = np.append(1, np.zeros(rows.classes))
+
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled, change = log_softmax(values[0] * logs + values[1:], -1), values - start
+        slope = np.exp(scaled) - targets
+        gradient = np.append((slope * logs).sum(), slope.sum(0)) + SCALE_PENALTY * change
+        return SCALE_PENALTY / 2 * (change**2).sum() - (scaled * targets).sum(), gradient
+
+    bounds = [(0.05, None), *[(None, None)] * rows.classes]  # a negative sharpness would turn the ranking round
+    sharpness, *shift = minimize(loss_and_gradient, start, jac=True, bounds=bounds, tol=1e-7).x.tolist()
+    return sharpness, shift
 
 
 def fit_thresholds(rows: Predictions, metric: Metric, prior: np.ndarray) -> list[float]:

@@ -1,18 +1,26 @@
 """Fitting the vote to out-of-fold logits, and scoring it on rows that the fit never saw."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from tqdm import tqdm
 
-from ensemble.calibration import CORRECTED_CLASSES, fit_correction, fit_mixture, fit_temperature, fit_thresholds
-from ensemble.vote import Vote, VoteOn
+from ensemble.calibration import (
+    CORRECTED_CLASSES,
+    fit_correction,
+    fit_mixture,
+    fit_temperature,
+    fit_thresholds,
+)
+from ensemble.vote import Vote, VoteOn, safe_log
 from submissions.intervals import resample_groups
 from submissions.metrics import Metric, Predictions, find_metric, log_loss
 
 NOISE_RESAMPLES = 30
+# On a small set with no errors, any sharpness would look better than the last.
+MOST_SHARPNESS = 2
 # Settles ties in stepwise metrics; far below the worth of one row.
 TIE_BREAK = 1e-7
 
@@ -32,6 +40,10 @@ class OutOfFold:
             self.logits[:, rows], self.truth[rows], self.condition[rows], self.group[rows], self.fold[rows]
         )
 
+    @property
+    def prior(self) -> np.ndarray:
+        return np.bincount(self.truth, minlength=self.logits.shape[2]) / len(self.truth)
+
     def judged(self, probabilities: np.ndarray, decisions: np.ndarray) -> Predictions:
         return Predictions(self.truth, self.condition, self.group, probabilities, decisions)
 
@@ -44,6 +56,7 @@ class Tuned:
     tuned: Predictions
     equal: Predictions
     members: list[Predictions]
+    fold_votes: dict[int, Vote]
 
 
 def tune(
@@ -53,28 +66,36 @@ def tune(
     trials: int = 60,
     seed: int = 0,
     voters: Sequence[Sequence[bool]] | None = None,
+    prior: np.ndarray | None = None,
 ) -> Tuned:
     """Each fold is predicted by a vote whose weights, temperatures and thresholds come from the other folds.
 
     `voters` says, by fold and member, who may take part in that vote; by default all do.
+    Folds that hold whole generators differ in their class shares, and need one `prior` to score on one scale.
     """
-    members = len(rows.logits)
-    probabilities = np.empty((2 + members, *rows.logits.shape[1:]))
-    decisions = np.empty(probabilities.shape[:2], int)
+    members, votes, rivals = len(rows.logits), {}, {}
     for fold in tqdm(np.unique(rows.fold), desc="tuning", leave=False):
-        held, allowed = rows.fold == fold, np.array(voters[fold] if voters else [True] * members)
-        vote = fit_vote(rows[~held], metric, on, trials, seed, allowed)
-        ballots = vote.ballots(rows.logits[:, held])
-        for entry, weights in enumerate([vote.weights, (1.0 * allowed).tolist(), *np.eye(members).tolist()]):
-            probabilities[entry, held], decisions[entry, held] = replace(vote, weights=weights).count(ballots)
-    tuned, equal, *alone = map(rows.judged, probabilities, decisions)
-    return Tuned(fit_vote(rows, metric, on, trials, seed, np.full(members, True)), tuned, equal, alone)
+        others, allowed = rows[rows.fold != fold], np.array(voters[fold] if voters else [True] * members)
+        votes[fold] = fit_vote(others, metric, on, trials, seed, allowed, prior)
+        rivals[fold] = _calibrated(votes[fold], [allowed / allowed.sum(), *np.eye(members)], others, metric)
+    equal, *alone = (by_fold({fold: own[n] for fold, own in rivals.items()}, rows) for n in range(1 + members))
+    final = fit_vote(rows, metric, on, trials, seed, np.full(members, True), prior)
+    return Tuned(final, by_fold(votes, rows), equal, alone, votes)
 
 
-def likeliest_vote(rows: OutOfFold, metric: Metric, allowed: np.ndarray) -> Vote:
+def by_fold(votes: Mapping[int, Vote], rows: OutOfFold) -> Predictions:
+    """Each fold's rows, as predicted by that fold's vote."""
+    probabilities, decisions = np.empty(rows.logits.shape[1:]), np.empty(len(rows.truth), int)
+    for fold, vote in votes.items():
+        held = rows.fold == fold
+        probabilities[held], decisions[held] = vote(rows.logits[:, held])
+    return rows.judged(probabilities, decisions)
+
+
+def likeliest_vote(rows: OutOfFold, metric: Metric, allowed: np.ndarray, prior: np.ndarray | None = None) -> Vote:
     """The temperatures, corrections and weights with the least log loss on the rows that the metric counts."""
     members, _, classes = rows.logits.shape
-    prior = np.bincount(rows.truth, minlength=classes) / len(rows.truth)
+    prior = rows.prior if prior is None else prior
     rows = rows[metric.counts(rows.condition)]
     temperatures = [fit_temperature(logits, rows.truth, prior) for logits in rows.logits]
     vote = Vote([1 / members] * members, temperatures, prior.tolist(), [1 / classes] * classes)
@@ -85,12 +106,20 @@ def likeliest_vote(rows: OutOfFold, metric: Metric, allowed: np.ndarray) -> Vote
     return replace(vote, weights=fit_mixture(chances, allowed.astype(float)).tolist())
 
 
-def fit_vote(rows: OutOfFold, metric: Metric, on: VoteOn, trials: int, seed: int, allowed: np.ndarray) -> Vote:
+def fit_vote(
+    rows: OutOfFold,
+    metric: Metric,
+    on: VoteOn,
+    trials: int,
+    seed: int,
+    allowed: np.ndarray,
+    prior: np.ndarray | None = None,
+) -> Vote:
     """From equal weights towards the likeliest, and from there towards Optuna's, each as far as its gain is sure.
 
     Log loss hears from every row, so it tells a weak member from a strong one with far fewer rows than accuracy does.
     """
-    likeliest = likeliest_vote(rows, metric, allowed)
+    likeliest = likeliest_vote(rows, metric, allowed, prior)
     weights = allowed / allowed.sum()
     vote, rows = replace(likeliest, weights=weights.tolist(), on=on), rows[metric.counts(rows.condition)]
     ballots = vote.ballots(rows.logits)
@@ -105,7 +134,21 @@ def fit_vote(rows: OutOfFold, metric: Metric, on: VoteOn, trials: int, seed: int
         loss = find_metric("log_loss", views=metric.views)
         for goal, judge in [(np.array(likeliest.weights), loss), (searched, metric)]:
             weights = weights + _trust(predict(goal), predict(weights), judge, seed) * (goal - weights)
-    return replace(vote, weights=weights.tolist())
+    return _calibrated(vote, [weights], rows, metric)[0]
+
+
+def _calibrated(vote: Vote, weightings: list[np.ndarray], rows: OutOfFold, metric: Metric) -> list[Vote]:
+    """The vote with each of these weights, and the last calibration and thresholds that suit them."""
+    rows = rows[metric.typical(rows.condition)]
+    ballots, prior, votes = vote.ballots(rows.logits), np.array(vote.prior), []
+    for weights in weightings:
+        own = replace(vote, weights=weights.tolist(), shift=None)
+        # Only the evidence is sharpened. A free shift would learn the luck of heads that have seen the other folds.
+        evidence = safe_log(own.count(ballots)[0]) - np.log(prior)
+        sharpness = min(MOST_SHARPNESS, 1 / fit_temperature(evidence, rows.truth, rows.prior.clip(min=1e-6)))
+        own = replace(own, sharpness=sharpness, shift=((1 - sharpness) * np.log(prior)).tolist())
+        votes.append(replace(own, thresholds=fit_thresholds(rows.judged(*own.count(ballots)), metric, prior)))
+    return votes
 
 
 def _search(

@@ -25,6 +25,8 @@ class Vote:
     thresholds: list[float]
     on: VoteOn = "probabilities"
     corrections: list[list[list[float]]] | None = None
+    sharpness: float = 1
+    shift: list[float] | None = None
 
     @classmethod
     def of(cls, saved: dict[str, Any]) -> Self:
@@ -37,22 +39,41 @@ class Vote:
             scaled = scaled @ np.array(self.corrections[member])
         return _limited(scaled + np.log(self.prior))
 
-    def ballots(self, logits: np.ndarray) -> np.ndarray:
+    def ballots(self, logits: np.ndarray, members: np.ndarray | None = None) -> np.ndarray:
         """Each member's say, from logits of (member, row, class). Weights play no part in it."""
-        evidence = np.stack([self.evidence(own, member) for member, own in enumerate(logits)])
+        numbers = range(len(logits)) if members is None else members.tolist()
+        evidence = np.stack([self.evidence(logits[member], member) for member in numbers])
         return softmax(evidence, -1) if self.on == "probabilities" else evidence
 
     def count(self, ballots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities of (row, class), and the decisions."""
         mean = np.tensordot(np.divide(self.weights, sum(self.weights)), ballots, 1)
-        probabilities = mean if self.on == "probabilities" else softmax(mean, -1)
+        probabilities = rescale(mean if self.on == "probabilities" else softmax(mean, -1), self.sharpness, self.shift)
         return probabilities, self.decide(probabilities)
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        return (probabilities / self.thresholds).argmax(1)
+        return decide(probabilities, self.thresholds)
 
     def __call__(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.count(self.ballots(logits))
+        heard = np.flatnonzero(self.weights)
+        ballots = np.zeros_like(logits)
+        ballots[heard] = self.ballots(logits, heard)
+        return self.count(ballots)
+
+
+def decide(probabilities: np.ndarray, thresholds: list[float]) -> np.ndarray:
+    if len(thresholds) == 2:
+        return (probabilities[:, 1] > thresholds[1]).astype(int)
+    return (probabilities / thresholds).argmax(1)
+
+
+def rescale(probabilities: np.ndarray, sharpness: float, shift: list[float] | None) -> np.ndarray:
+    """A last calibration, which keeps the order of P(AI). A mean of calibrated members is itself too unsure."""
+    return probabilities if shift is None else to_probabilities(sharpness * safe_log(probabilities) + shift)
+
+
+def safe_log(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(probabilities.clip(min=1e-16))
 
 
 def to_probabilities(logits: np.ndarray) -> np.ndarray:

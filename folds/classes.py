@@ -56,6 +56,9 @@ class Classes:
         return np.array([indices[value] for value in values])
 
 
+REAL_OR_AI = Classes(["0", "1"], ["real", "ai"])
+
+
 def label_key(value: str) -> str:
     """Spreadsheets turn `1` into `1.0`, and people type `Real` beside `real`."""
     key = value.strip().casefold()
@@ -64,7 +67,9 @@ def label_key(value: str) -> str:
     return key
 
 
-def find_classes(values: Iterable[str], names: Mapping[str, str], source: object, ai_class: str | None) -> Classes:
+def find_classes(
+    values: Iterable[str], names: Mapping[str, str], source: object, ai_class: str | None, any_order: bool = False
+) -> Classes:
     """The classes among `values`. `names` gives labels a readable name; `ai_class` settles which of two is AI."""
     spellings = {label_key(value): value for value in sorted(set(values), reverse=True)}
     keys = sorted(spellings, key=lambda key: (int(key) if key.isdecimal() else np.inf, key))
@@ -76,6 +81,8 @@ def find_classes(values: Iterable[str], names: Mapping[str, str], source: object
     classes = Classes(labels, [names.get(label, label) for label in labels])
     if len(classes) < 2:
         raise ValueError(f"{source} has only one class, {labels[0]!r}; at least two are needed")
+    if any_order:
+        return classes
     if classes.detection:
         return classes if _ai_is_second(classes, source, ai_class) else Classes(labels[::-1], classes.names[::-1])
     if ai_class is not None:

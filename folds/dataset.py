@@ -2,21 +2,26 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from folds.classes import Classes, find_classes
+from folds.duplicates import number_copies
 from folds.layouts import list_labelled
 from folds.scan import scan
-from folds.splits import assign_folds, link
+from folds.splits import assign_folds, generator_groups, link
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`rows` has a listing's columns and each image's `digest` and `side`; `group` numbers what must share a fold."""
+    """`rows` has a listing's columns and the scan's traits.
+
+    `copy` numbers the copies of one picture, and `group` all that must share a fold.
+    """
 
     source: Path
     rows: pd.DataFrame
@@ -25,7 +30,7 @@ class Dataset:
     @property
     def side(self) -> int:
         """The side of a typical image."""
-        return round(self.rows["side"].median())
+        return round(np.sqrt(self.rows["width"] * self.rows["height"]).median())
 
     @property
     def root(self) -> Path:
@@ -47,18 +52,38 @@ class Dataset:
             ]
         }
 
-    def split(self, folds: int, seed: int) -> pd.DataFrame:
-        rows = self.rows
+    @property
+    def is_ai(self) -> np.ndarray:
+        return self.rows["label"].isin([self.classes.labels[index] for index in self.classes.ai]).to_numpy()
+
+    @property
+    def generators(self) -> int:
+        """How many are named among the AI images."""
+        return len(set(self.rows["generator"][self.is_ai]) - {""})
+
+    def without(self, index: pd.Index) -> "Dataset":
+        rows = self.rows.drop(index).reset_index(drop=True)
+        if lost := [label for label in self.classes.labels if not (rows["label"] == label).any()]:
+            raise ValueError(f"{self.source}: no image of class {lost[0]!r} is left")
+        return replace(self, rows=rows)
+
+    def split(self, folds: int, seed: int, together: Literal["group", "copy", "generator"] = "group") -> np.ndarray:
+        """A fold per row. With each AI generator `together`, the real photos are still spread by their groups."""
+        rows, groups = self.rows, self.rows["copy" if together == "copy" else "group"].to_numpy()
+        if together == "generator":
+            groups = generator_groups(self.is_ai, rows["generator"], groups)
         try:
-            fold = assign_folds(rows["label"], rows["generator"], rows["group"].to_numpy(), folds, seed)
+            return assign_folds(rows["label"], rows["generator"], groups, folds, seed)
         except ValueError as error:
             raise ValueError(f"{self.source}: {error}") from None
-        return rows[["id", "path", "label", "generator", "group", "digest"]].assign(fold=fold)
 
 
-def read_training_set(source: Path, group: str | None = None, ai_class: str | None = None) -> Dataset:
+def read_training_set(
+    source: Path, group: str | None = None, ai_class: str | None = None, any_order: bool = False
+) -> Dataset:
+    """With `any_order`, it need not be known which of two classes is AI."""
     listing = list_labelled(source, "train", group)
-    classes = find_classes(listing.rows["label"], listing.class_names, listing.source, ai_class)
+    classes = find_classes(listing.rows["label"], listing.class_names, listing.source, ai_class, any_order)
     return _checked(listing.source, listing.rows, classes)
 
 
@@ -71,4 +96,5 @@ def read_test_set(source: Path, classes: Classes) -> Dataset:
 def _checked(source: Path, rows: pd.DataFrame, classes: Classes) -> Dataset:
     rows = rows.assign(label=np.array(classes.labels)[classes.encode(rows["label"], source)])
     rows = rows.join(scan(rows["file"].tolist()))
-    return Dataset(source, rows.assign(group=link(rows["digest"], rows["group"])), classes)
+    copies = number_copies(rows)
+    return Dataset(source, rows.assign(copy=copies, group=link((copies + 1).tolist(), rows["group"])), classes)

@@ -3,6 +3,7 @@
 import contextlib
 import struct
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -25,13 +26,18 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 def decode(path: Path) -> np.ndarray:
-    """The first frame as upright RGB uint8, with any transparency laid on white."""
+    with opened(path) as image:
+        return upright_rgb(image)
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """The file's first frame, loaded. Whatever goes wrong with it in the block is an OSError that names the file."""
     try:
         with Image.open(path) as image:
             image.load()
-            with contextlib.suppress(SyntaxError, struct.error):  # garbage EXIF says nothing of orientation
-                ImageOps.exif_transpose(image, in_place=True)
-            return _rgb(image)
+            yield image
+        return
     except Image.DecompressionBombError:
         cause = f"larger than the limit of {MOST_PIXELS:,} pixels"
     except UnidentifiedImageError:
@@ -54,7 +60,10 @@ def is_image(file: Path) -> bool:
     return True
 
 
-def _rgb(image: Image.Image) -> np.ndarray:
+def upright_rgb(image: Image.Image) -> np.ndarray:
+    """As uint8, with any transparency laid on white."""
+    with contextlib.suppress(SyntaxError, struct.error):  # garbage EXIF says nothing of orientation
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey to white
         image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:

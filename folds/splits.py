@@ -1,7 +1,7 @@
 """Stratified k folds in which related images stay together."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,19 +11,33 @@ from scipy.sparse.csgraph import connected_components
 ATTEMPTS = 10
 
 
-def link(*keys: Sequence[str]) -> np.ndarray:
+def link(*keys: Sequence[Hashable]) -> np.ndarray:
     """Number the groups of rows that any key joins, directly or through other rows. A blank key joins nothing."""
     rows = np.arange(len(keys[0]))
     partners = []
     for key in keys:
-        first_row: dict[str, int] = {}
+        first_row: dict[Hashable, int] = {}
         partners.append([first_row.setdefault(value, row) if value else row for row, value in enumerate(key)])
-    edges = np.tile(rows, len(keys)), np.concatenate(partners)
-    return connected_components(coo_array((np.ones(len(edges[0])), edges), (len(rows),) * 2), directed=False)[1]
+    return components(np.tile(rows, len(keys)), np.concatenate(partners), len(rows))
+
+
+def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
+    """Number the groups that these pairs of rows join."""
+    return connected_components(coo_array((np.ones(len(first)), (first, second)), (count, count)), directed=False)[1]
+
+
+def generator_groups(is_ai: np.ndarray, generators: Sequence[str], groups: np.ndarray) -> np.ndarray:
+    """Each generator's images as one group, while real photos keep theirs."""
+    return pd.factorize(np.where(is_ai, -1 - pd.factorize(np.asarray(generators))[0], groups))[0]
+
+
+def withheld_classes(classes: int, folds: int) -> np.ndarray:
+    """By fold and class, whether it stands in for a new generator there. Each fold keeps two classes or more."""
+    return np.arange(classes) % max(folds, 3) == np.arange(folds)[:, None]
 
 
 def assign_folds(
-    labels: Sequence[str], generators: Sequence[str], groups: np.ndarray, folds: int, seed: int
+    labels: Sequence[str] | np.ndarray, generators: Sequence[str], groups: np.ndarray, folds: int, seed: int
 ) -> np.ndarray:
     """A fold per row, balanced by class and then by generator. Every fold holds every class, or this raises."""
     rows = pd.DataFrame({"label": labels, "generator": generators, "group": groups})

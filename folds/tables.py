@@ -15,6 +15,7 @@ from folds.messages import some
 TABLE_SUFFIXES = {".csv", ".tsv"}
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 20
+FORMULA_SIGNS = "=", "+", "-", "@", "\t", "\r"
 
 # Column names by role, most telling first. Case, spaces and punctuation do not matter.
 PATH_COLUMNS = ("path", "image_path", "file_path", "img_path", "file_name", "image_name", "image", "img", "file")
@@ -89,6 +90,23 @@ def read_table(file: Path) -> Table:
             raise ValueError(f"{file}, line {line}: more cells than the header's {len(header)}")
     rows = [(row + [""] * len(header))[: len(header)] for _, row in body]
     return Table(file, separator, header, rows, [line for line, _ in body])
+
+
+def as_csv(rows: Iterable[Iterable[object]], separator: str = ",", for_people: bool = False) -> str:
+    text = io.StringIO()
+    cells = (map(_as_text, row) for row in rows) if for_people else rows
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(cells)
+    return text.getvalue()
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name such as `=cmd` as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_SIGNS) else cell
+
+
+def from_text(cell: str) -> str:
+    """A cell of a file for people, as it was before."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_SIGNS) else cell
 
 
 def _find_header(file: Path, text: str) -> tuple[str, int]:

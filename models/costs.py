@@ -8,10 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from augment.names import AS_GIVEN
+from augment.views import View
 from models.dataset import TrainingSet
 from models.device import Device
 from models.features import count_rows
-from models.pixels import seeded
+from models.inference import show_views
+from models.pixels import Way, seeded
 from models.settings import TRAIN_VIEWS, MemberSettings
 from models.steps import warm_up_steps
 from models.trainer import Trainer
@@ -20,6 +23,7 @@ from models.training import SETTLING_SAMPLES, epoch_shape
 # How long a backbone is timed: this share of the budget, within these bounds.
 TIMED_SHARE, TIMED_SECONDS = 0.001, (0.4, 5)
 TIMED_HEAD_SECONDS = 0.05
+TIMED_VIEWS = 32
 # A size this near a timed one is not timed again.
 NEAR = 1.2
 # A pass without gradients, as a share of a training step.
@@ -45,6 +49,7 @@ class Costs:
         self.data = replace(data, images=data.images.unshared())
         self.device, self.folds = device, int(data.folds.max()) + 1
         self.patience = float(np.clip(TIMED_SHARE * budget, *TIMED_SECONDS))
+        self.as_given = 0.0
         self.speeds: dict[str, dict[int, Speed]] = {}
 
     def knows(self, name: str, settings: MemberSettings) -> bool:
@@ -55,12 +60,13 @@ class Costs:
         """Time the member at this size, with random weights, unless that is known."""
         if not self.knows(name, settings):
             self.data.images.fill_cache()
+            self.as_given = self.as_given or self._time_as_given()
             speed = (self._time_frozen if settings.frozen else self._time_trainable)(name, settings)
             self.speeds.setdefault(name, {})[int(settings.size)] = speed
 
     def seconds(self, name: str, settings: MemberSettings) -> float:
         """For all folds."""
-        return self._total(settings, self._speed(name, int(settings.size)))
+        return self.as_given + self._total(settings, self._speed(name, int(settings.size)))
 
     def table_bytes(self, name: str, settings: MemberSettings) -> int:
         """The bytes of a frozen member's features."""
@@ -71,6 +77,15 @@ class Costs:
         size, speed = max(self.speeds[like].items())
         growth = (int(settings.size) / size) ** 2 if self.device.is_cpu else 1  # a GPU mostly waits for pixels
         return self._total(settings, Speed(0, speed.image * growth / 2))
+
+    def _time_as_given(self) -> float:
+        """Seconds for the views that are degraded at full size, before equalising. Other timings see none of those."""
+        views = np.flatnonzero(np.char.startswith(self.data.view_conditions, AS_GIVEN))
+        if not len(views):
+            return 0
+        tried, started = self.data.views(seeded("timing").choice(views, TIMED_VIEWS)), time.perf_counter()
+        list(show_views(self.data.images, tried, [Way(View(), 32)]))
+        return (time.perf_counter() - started) * len(views) / TIMED_VIEWS
 
     def _time_frozen(self, name: str, settings: MemberSettings) -> Speed:
         """On simulated views, the dearest kind, and in random order, since a table's first images are often alike."""
@@ -112,11 +127,12 @@ class Costs:
         rows = count_rows(self.data, settings)
         steps, batch = self._epoch(rows if settings.frozen else len(self.data.images), settings)
         settling = min(steps, math.ceil(SETTLING_SAMPLES / batch))
+        fits = self.folds + len(self.data.second) * settings.takes_second_folds
         if settings.frozen:
-            heads = self.folds * (int(settings.epochs) * steps + 3 * settling) * speed.head_step
+            heads = fits * (int(settings.epochs) * steps + 3 * settling) * speed.head_step
             return 2 * speed.setup + rows * speed.image + heads
-        images = self.folds * batch * (int(settings.epochs) * steps + FORWARD_SHARE * settling)
-        return 2 * speed.setup + (images + FORWARD_SHARE * rows) * speed.image
+        images = fits * batch * (int(settings.epochs) * steps + FORWARD_SHARE * settling)
+        return 2 * speed.setup + (images + FORWARD_SHARE * rows * (1 + (fits > self.folds))) * speed.image
 
     def _epoch(self, samples: int, settings: MemberSettings) -> tuple[int, int]:
         return epoch_shape(samples - samples // self.folds, settings)

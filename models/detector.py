@@ -38,7 +38,7 @@ class Top(nn.Module):
 
     def __init__(self, stages: list[nn.Module], features: int, classes: int, settings: MemberSettings) -> None:
         super().__init__()
-        self.stages, self.features = nn.ModuleList(stages), features
+        self.stages, self.features, self.classes = nn.ModuleList(stages), features, classes
         # Many depths differ widely in scale. One embedding does not, and a large model's batches are too small for it.
         by_feature = settings.pooling == "depths" or settings.frozen
         layers: list[nn.Module] = [nn.BatchNorm1d(features, affine=False) if by_feature else nn.LayerNorm(features)]

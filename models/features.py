@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from augment.names import AS_GIVEN
 from augment.views import mirror
 from folds.workers import in_batches, prepare
 from models.dataset import TrainingSet
@@ -30,6 +31,9 @@ class Features:
         validated = np.repeat(data.view_images, settings.showings)
         self.simulated_from = len(validated)
         self.images = np.concatenate([validated, np.arange(self.shape[0] - len(validated)) % len(data.images)])
+        # Nothing trains on views that are as given: how hard a blur hit them still shows their first size.
+        self.fair = np.full(self.shape[0], True)
+        self.fair[: len(validated)] = np.repeat(~np.char.startswith(data.view_conditions, AS_GIVEN), settings.showings)
         self.batcher = Batcher(device, int(settings.size))
         self.use(np.empty((0, width), np.float16))
 

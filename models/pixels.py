@@ -9,7 +9,9 @@ from typing import NamedTuple, Self
 import cv2
 import numpy as np
 
-from augment.conditions import CLEAN, CONDITIONS
+from augment.conditions import CONDITIONS
+from augment.equalise import Equaliser
+from augment.names import AS_GIVEN
 from augment.simulator import Simulator
 from augment.views import View, random_flip
 from folds.decode import decode
@@ -18,6 +20,7 @@ from models.cache import PixelCache
 from models.settings import MemberSettings
 
 DECODED = "decoded"
+UNCHANGED = Equaliser()
 # Which of an image's training views: the epoch, and how often the image has come up in it before.
 Draw = tuple[int, int]
 
@@ -47,8 +50,10 @@ class Way(NamedTuple):
 class Images:
     """A set's images. While the caches have room, each is decoded once and degraded once for all members and folds."""
 
-    def __init__(self, files: Sequence[Path], seed: int, memory: int = 0, disk: int = 0) -> None:
-        self.files, self.seed = files, seed
+    def __init__(
+        self, files: Sequence[Path], seed: int, memory: int = 0, disk: int = 0, equaliser: Equaliser = UNCHANGED
+    ) -> None:
+        self.files, self.seed, self.equaliser = files, seed, equaliser
         # A decoded image never spills, since its own file is quicker to read than a copy.
         self.decoded, self.squares = PixelCache(memory // 2), PixelCache(memory // 2, disk)
         self.later_tests: set[Way] = set()
@@ -60,7 +65,7 @@ class Images:
 
     def __getitem__(self, row: int) -> np.ndarray:
         if (image := self.decoded.get(DECODED, row)) is None:
-            self.decoded.put(DECODED, row, image := decode(self.files[row]))
+            self.decoded.put(DECODED, row, image := self.equaliser(decode(self.files[row])))
         return image
 
     def expect(self, member: MemberSettings, folds: int, later: Sequence[MemberSettings]) -> None:
@@ -73,7 +78,7 @@ class Images:
 
     def unshared(self) -> Self:
         """With the same decoded images and no squares: a timing must not find its views ready made."""
-        images = type(self)(self.files, self.seed)
+        images = type(self)(self.files, self.seed, equaliser=self.equaliser)
         images.decoded = self.decoded
         return images
 
@@ -85,10 +90,13 @@ class Images:
 
     def for_testing(self, row: int, conditions: Sequence[str], ways: Collection[Way]) -> list[dict[Way, np.ndarray]]:
         """Per condition, each way's squares. All show the same degraded pixels, so that their logits can be voted."""
-        image = functools.cache(lambda: self[row])
+        equalised, given = functools.cache(lambda: self[row]), functools.cache(lambda: decode(self.files[row]))
 
         def degrade(condition: str) -> np.ndarray:
-            return image() if condition == CLEAN else CONDITIONS[condition](image(), seeded(self.seed, condition, row))
+            """A test image has been degraded by the time that it is equalised, and so is a view that is as given."""
+            name = condition.removeprefix(AS_GIVEN)
+            apply, rng = CONDITIONS[name], seeded(self.seed, name, row)
+            return apply(equalised(), rng) if name == condition else self.equaliser(apply(given(), rng))
 
         def show(way: Way, degraded: np.ndarray) -> np.ndarray:
             return np.stack(way.view.for_testing(degraded, way.size))

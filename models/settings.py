@@ -49,6 +49,7 @@ class MemberSettings(BaseModel):
     flip: bool = True
     validate_flips: bool = True
     view: View = View()
+    second_folds: bool | Auto = "auto"
 
     simulator: Simulator = Simulator()
     train_views: NonNegativeInt | Auto = "auto"
@@ -83,6 +84,11 @@ class MemberSettings(BaseModel):
     @property
     def frozen(self) -> bool:
         return self.trainable == 0
+
+    @property
+    def takes_second_folds(self) -> bool:
+        """They cost a frozen member only some more heads, and any other twice the time."""
+        return self.frozen if self.second_folds == "auto" else self.second_folds
 
     @property
     def validated_flips(self) -> bool:

@@ -52,14 +52,15 @@ class Trainer:
         self.device.place_frozen(self.trunk)
         self.features.fill(table, f"{self.name} features", self.tick)
 
-    def train(self, fold: int) -> TrainedFold:
-        data, device, settings, title = self.data, self.device, self.settings, f"{self.name} fold {fold}"
+    def train(self, fold: int, second: bool = False) -> TrainedFold:
+        data, device, settings = self.data, self.device, self.settings
+        split, title = data.split(fold, second), f"{self.name} {'second ' * second}fold {fold}"
         rng = seeded(data.images.seed, "fold", fold)
         torch.manual_seed(int(rng.integers(2**31)))
         trunk, top = device.place_frozen(self.trunk), device.place(copy.deepcopy(self.untrained))
-        samples = self._feature_samples(fold) if settings.frozen else self._pixel_samples(fold)
+        samples = (self._feature_samples if settings.frozen else self._pixel_samples)(split.trained)
         history = fit(top, samples, settings, device, rng, title, self.tick)
-        held = np.flatnonzero(data.folds[data.view_images] == fold)
+        held = np.flatnonzero(split.held[data.view_images])
         if settings.frozen:
             logits = self._feature_logits(top, held)
         else:
@@ -69,8 +70,8 @@ class Trainer:
             raise ValueError(f"{title}: the trained model's logits are not finite; {DIVERGED}")
         return TrainedFold(top, history, held, logits.astype(np.float32))
 
-    def _pixel_samples(self, fold: int) -> Samples:
-        images, device = np.flatnonzero(self.data.folds != fold), self.device
+    def _pixel_samples(self, trained: np.ndarray) -> Samples:
+        images, device = np.flatnonzero(trained), self.device
 
         def make(job: tuple[int, Draw]) -> np.ndarray:
             return self.data.images.for_training(job[0], self.settings, job[1])
@@ -87,9 +88,9 @@ class Trainer:
 
         return Samples(self.data.labels[images], load, self.trunk)
 
-    def _feature_samples(self, fold: int) -> Samples:
+    def _feature_samples(self, trained: np.ndarray) -> Samples:
         images = self.features.images
-        rows = np.flatnonzero(self.data.folds[images] != fold)
+        rows = np.flatnonzero(trained[images] & self.features.fair)
 
         def load(epoch: int, batches: np.ndarray) -> Iterator[torch.Tensor]:
             return (self.features[rows[batch]][:, None] for batch in batches)

@@ -48,7 +48,7 @@ def fit(
     tick: Callable[[], None] = lambda: None,
 ) -> list[dict[str, float]]:
     """Train `top` in place and return each epoch's loss. The last epoch is kept, so no validation row has a say."""
-    epochs, classes = int(settings.epochs), int(samples.labels.max()) + 1
+    epochs, classes = int(settings.epochs), top.classes
     steps, batch_size = epoch_shape(len(samples.labels), settings)
     optimizer = Optimizer(top, settings, device, epochs * steps // settings.accumulate)
     one_hot, backbone_learns = np.eye(classes, dtype=np.float32), False

@@ -1,11 +1,9 @@
 """Writing a submission. Its form is settled before any model runs, so a mismatch costs no inference."""
 
-import csv
-import io
 import json
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,9 +12,12 @@ import numpy as np
 from folds.classes import Classes, label_key
 from folds.layouts import Listing
 from folds.messages import some
+from folds.tables import as_csv
 from submissions.matching import match, refuse_repeats
 from submissions.sheets import Sheet, read_sheet
 
+# The answer for the decision one past the last class.
+UNKNOWN = "unknown"
 Values = Literal["labels", "probabilities"]
 # From probabilities (image, class) and decisions (image), the cells of one column.
 Answer = Callable[[np.ndarray, np.ndarray], list]
@@ -33,6 +34,7 @@ class Form:
     answers: dict[int, Answer]
     holds: Values
     separator: str = ","
+    for_people: bool = False
 
     def fill(self, probabilities: np.ndarray, decisions: np.ndarray) -> str:
         """The file's text. Raises rather than hand in a missing, repeated or non-finite row."""
@@ -46,15 +48,18 @@ class Form:
                 row[column] = cell
         return WRITERS[self.suffix](self, rows)
 
+    def widened(self, columns: Mapping[str, list]) -> "Form":
+        """With more columns, filled in already; such a file is for people, so its text stays text in a spreadsheet."""
+        rows = [[*row, *cells] for row, *cells in zip(self.rows, *columns.values(), strict=True)]
+        return replace(self, header=[*self.header, *columns], rows=rows, for_people=True)
+
 
 def _json(form: Form, rows: list[list]) -> str:
     return "[\n" + ",\n".join(json.dumps(dict(zip(form.header, row, strict=True))) for row in rows) + "\n]\n"
 
 
 def _csv(form: Form, rows: list[list]) -> str:
-    text = io.StringIO()
-    csv.writer(text, delimiter=form.separator, lineterminator="\n").writerows([form.header, *rows])
-    return text.getvalue()
+    return as_csv([form.header, *rows], form.separator, form.for_people)
 
 
 WRITERS = {".json": _json, ".csv": _csv}
@@ -88,6 +93,22 @@ def blank_form(
     return Form(suffix, [id_name, *columns], rows, list(range(len(ids))), dict(enumerate(columns.values(), 1)), values)
 
 
+def rewrite_form(output: Path, saved: Sheet, classes: Classes, as_labels: bool) -> Form:
+    """Saved predictions, to be answered anew. Labels replace the scores, unless they have a column of their own."""
+    table, by_class = saved.table, saved.class_columns(classes) or []
+    score = table.find(("pred",)) if by_class else saved.answer_column()
+    label = table.find(("label",)) if saved.is_explained else None
+    replaced = as_labels and label is None
+    answers = {column: (_one_hot if replaced else _probability)([index]) for index, column in enumerate(by_class)}
+    if score is not None:
+        answers[score] = _label(classes.labels) if replaced else _probability(classes.ai)
+    if label is not None:
+        answers[label] = _label(classes.labels)
+    holds: Values = "labels" if replaced else "probabilities"
+    rows, suffix = list(range(len(table.rows))), check_suffix(output)
+    return Form(suffix, table.header, saved.originals, rows, answers, holds, table.separator, saved.is_explained)
+
+
 def _like(suffix: str, sample: Sheet, images: Listing, classes: Classes, values: Values, asked: Values | None) -> Form:
     table = sample.table
     locations = [file.absolute().as_posix() for file in images.rows["file"]]
@@ -116,7 +137,7 @@ def _for_one_column(classes: Classes, values: Values, asked: Values | None) -> V
 
 
 def _label(spellings: list[str]) -> Answer:
-    cells = [int(label) if label.isdecimal() else label for label in spellings]
+    cells = [int(label) if label.isdecimal() else label for label in [*spellings, UNKNOWN]]
     return lambda probabilities, decisions: [cells[decision] for decision in decisions]
 
 

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from folds import tables
-from folds.classes import Classes, find_classes, label_key
+from folds.classes import REAL_OR_AI, Classes, find_classes, label_key
 from folds.layouts import class_names, list_labelled
 from folds.messages import some
+from folds.splits import link
 from submissions.intervals import interval
 from submissions.matching import match
 from submissions.metrics import Predictions, find_metric
+from submissions.reliability import at_threshold, error_rates
 from submissions.scorecard import by_condition, number_conditions
 from submissions.sheets import Sheet, read_sheet
 
@@ -26,31 +28,71 @@ class Solution:
     class_names: dict[str, str]
 
 
-def grade(submission: Path, solution_path: Path, metric_name: str, ai_class: str | None = None) -> dict[str, Any]:
-    sheet, solution = read_sheet(submission), _read_solution(solution_path)
+@dataclass(frozen=True)
+class Graded:
+    """Saved predictions beside their true labels."""
+
+    rows: Predictions
+    classes: Classes
+    conditions: list[str]
+
+
+def grade(
+    submission: Path,
+    solution: Path | None,
+    metric_name: str,
+    ai_class: str | None = None,
+    threshold: float | None = None,
+) -> dict[str, Any]:
+    graded = read_graded(submission, solution, ai_class, any_scale=find_metric(metric_name).name.endswith("auc"))
+    rows, metric = graded.rows, find_metric(metric_name, len(graded.classes))
+    if metric.name == "robust_auc" and not rows.condition.any():
+        metric = find_metric("auc")
+    if threshold is not None:
+        if rows.classes != 2:
+            raise ValueError(f"--threshold is for two classes, and {submission} has {rows.classes}")
+        rows = at_threshold(rows, threshold)
+    return {
+        "metric": metric.name,
+        "final_score": metric(rows),
+        "interval": interval(rows, metric, seed=0),
+        "rows": len(rows),
+        "conditions": by_condition(rows, metric, graded.conditions),
+    } | ({} if threshold is None else {"at_threshold": error_rates(rows)})
+
+
+def read_graded(submission: Path, solution_path: Path | None, ai_class: str | None, any_scale: bool = False) -> Graded:
+    """Without a solution, the file must have its own `truth` column, as `evaluate` writes it."""
+    sheet = read_sheet(submission)
+    table, groups = sheet.table, np.arange(len(sheet.table.rows))
+    if solution_path:
+        solution = _read_solution(solution_path)
+        order = _match_rows(sheet, solution, solution_path)
+    else:
+        if (column := table.find(("truth",))) is None:
+            raise ValueError(f"{submission} has no 'truth' column, so a SOLUTION with the labels must follow it")
+        solution = Solution(submission, [], table.filled(column), table.cells(table.find(("condition",))), {})
+        order, groups = groups.tolist(), link(sheet.ids, table.cells(table.find(("group",))))
+    classes = sheet.own_classes or find_classes(solution.labels, solution.class_names, solution.source, ai_class)
+    truth = classes.encode(solution.labels, solution.source)[order]
+    probabilities = read_probabilities(sheet, classes, any_scale)
+    if probabilities.shape[1] < len(classes):  # P(AI), against a solution that names generators
+        truth, classes = (~np.isin(truth, classes.real)).astype(int), REAL_OR_AI
+    conditions, names = number_conditions([name.lower() or "clean" for name in solution.conditions])
+    answers = [classes.index(cell) for cell in table.cells(table.find(("label",)))] if sheet.is_explained else [None]
+    decisions = probabilities.argmax(1) if None in answers else np.array(answers)
+    return Graded(Predictions(truth, conditions[order], groups, probabilities, decisions), classes, names)
+
+
+def _match_rows(sheet: Sheet, solution: Solution, solution_path: Path) -> list[int]:
+    submission = sheet.table.file
     if solution.source.samefile(submission) and solution_path.is_dir():
         raise ValueError(f"{submission} lies in {solution_path} and would be read as its labels; move it out")
     order = match(sheet.ids, submission, *solution.names, among=solution_path, any_folder=True)
     if missing := sorted(set(range(len(solution.labels))) - set(order)):
         names = some(repr(solution.names[0][row]) for row in missing)
         raise ValueError(f"{submission} lacks {len(missing):,} of the rows in {solution_path}: {names}")
-    classes = find_classes(solution.labels, solution.class_names, solution_path, ai_class)
-    truth = classes.encode(solution.labels, solution_path)[order]
-    probabilities = _probabilities(sheet, classes, any_scale=find_metric(metric_name).name.endswith("auc"))
-    if probabilities.shape[1] < len(classes):  # P(AI), against a solution that names generators
-        truth = (~np.isin(truth, classes.real)).astype(int)
-    metric = find_metric(metric_name, min(len(classes), probabilities.shape[1]))
-    conditions, condition_names = number_conditions([name.lower() or "clean" for name in solution.conditions])
-    rows = Predictions(truth, conditions[order], np.arange(len(truth)), probabilities, probabilities.argmax(1))
-    if metric.name == "robust_auc" and not rows.condition.any():
-        metric = find_metric("auc")
-    return {
-        "metric": metric.name,
-        "final_score": metric(rows),
-        "interval": interval(rows, metric, seed=0),
-        "rows": len(rows),
-        "conditions": by_condition(rows, metric, condition_names),
-    }
+    return order
 
 
 def _read_solution(path: Path) -> Solution:
@@ -65,7 +107,7 @@ def _read_solution(path: Path) -> Solution:
     return Solution(path, names, table.filled(sheet.answer_column()), conditions, class_names(path))
 
 
-def _probabilities(sheet: Sheet, classes: Classes, any_scale: bool) -> np.ndarray:
+def read_probabilities(sheet: Sheet, classes: Classes, any_scale: bool = False) -> np.ndarray:
     """A column per class, then any that the solution lacks. An AUC only ranks, so its scores may be on `any_scale`."""
     table = sheet.table
     if columns := sheet.class_columns(classes):

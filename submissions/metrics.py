@@ -38,7 +38,10 @@ class Predictions:
 
 def binary_auc(positive: np.ndarray, scores: np.ndarray) -> float:
     """The chance that a positive outscores a negative, with ties as halves. NaN unless both are there."""
-    positives, negatives = np.sort(scores[positive]), np.sort(scores[~positive])
+    return sorted_auc(np.sort(scores[positive]), np.sort(scores[~positive]))
+
+
+def sorted_auc(positives: np.ndarray, negatives: np.ndarray) -> float:
     if not len(positives) or not len(negatives):
         return np.nan
     below, not_above = np.searchsorted(negatives, positives, "left"), np.searchsorted(negatives, positives, "right")
@@ -97,6 +100,10 @@ class Metric:
     def gain(self, rows: Predictions) -> float:
         """The score, signed so that more is better."""
         return self(rows) if self.higher_is_better else -self(rows)
+
+    def typical(self, condition: np.ndarray) -> np.ndarray:
+        """The rows that calibration and thresholds are for. One set on clean images misfires on degraded ones."""
+        return replace(self, sees_every_view=False).counts(condition)
 
     def counts(self, condition: np.ndarray) -> np.ndarray:
         """Which rows stand for the competition's test set."""

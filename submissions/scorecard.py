@@ -1,6 +1,8 @@
 """The score JSON: one final score, and the same predictions broken down by condition and generator."""
 
-from collections.abc import Sequence
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,14 +10,14 @@ import pandas as pd
 
 from folds.classes import Classes
 from submissions.intervals import interval
-from submissions.metrics import Metric, Predictions, accuracy, auc, binary_auc
+from submissions.metrics import Metric, Predictions, accuracy, auc, sorted_auc
 
 
 def scorecard(
     rows: Predictions, metric: Metric, classes: Classes, conditions: Sequence[str], generators: np.ndarray, seed: int
 ) -> dict[str, Any]:
     """`conditions` names the rows' condition numbers; `generators` has a name, or a blank, per row."""
-    degraded = (rows.condition > 0) == (metric.views == "degraded")
+    degraded = metric.typical(rows.condition)
     return {
         "metric": metric.name,
         "views": metric.views,
@@ -37,8 +39,8 @@ def by_condition(rows: Predictions, metric: Metric, conditions: Sequence[str]) -
     parts = {conditions[number]: rows[rows.condition == number] for number in np.unique(rows.condition)}
     return {
         name: {
-            "score": _defined(metric.compute(part)),
-            "auc": _defined(auc(part)),
+            "score": defined(metric.compute(part)),
+            "auc": defined(auc(part)),
             "accuracy": accuracy(part),
             "rows": len(part),
         }
@@ -46,25 +48,39 @@ def by_condition(rows: Predictions, metric: Metric, conditions: Sequence[str]) -
     }
 
 
-def _by_generator(rows: Predictions, classes: Classes, generators: np.ndarray) -> dict[str, dict[str, Any]]:
-    """A generator's AUC sets its images against those of every other class."""
+def sources(rows: Predictions, classes: Classes, generators: np.ndarray) -> dict[str, tuple[int, np.ndarray]]:
+    """Each generator's class and row numbers. Images without a generator go by their class's name."""
     named = np.where(generators == "", np.array(classes.names)[rows.truth], generators)
-    sources = pd.DataFrame({"label": rows.truth, "name": named}).groupby(["label", "name"]).indices
-    names = [name for _, name in sources]
-    table = {}
-    for (label, name), own in sources.items():
-        against = np.concatenate([own, np.flatnonzero(rows.truth != label)])
-        key = str(name) if names.count(name) == 1 else f"{name} ({classes.names[label]})"
-        table[key] = {
+    found = pd.DataFrame({"label": rows.truth, "name": named}).groupby(["label", "name"]).indices
+    uses = Counter(name for _, name in found)
+    return {
+        str(name) if uses[name] == 1 else f"{name} ({classes.names[label]})": (label, own)
+        for (label, name), own in found.items()
+    }
+
+
+def against_the_rest(
+    rows: Predictions, classes: Classes, generators: np.ndarray
+) -> Iterator[tuple[str, int, Predictions, float]]:
+    """Each generator's name, class and rows, and the AUC of its images against those of every other class."""
+    rivals = functools.cache(lambda label: np.sort(rows.probabilities[rows.truth != label, label]))
+    for name, (label, own) in sources(rows, classes, generators).items():
+        yield name, label, rows[own], sorted_auc(rows.probabilities[own, label], rivals(label))
+
+
+def _by_generator(rows: Predictions, classes: Classes, generators: np.ndarray) -> dict[str, dict[str, Any]]:
+    return {
+        name: {
             "class": classes.names[label],
-            "recall": accuracy(rows[own]),
-            "auc": _defined(binary_auc(rows.truth[against] == label, rows.probabilities[against, label])),
+            "recall": accuracy(own),
+            "auc": defined(own_auc),
             "rows": len(own),
-            "predicted": rows[own].confusion()[label].tolist(),
+            "predicted": own.confusion()[label].tolist(),
         }
-    return table
+        for name, label, own, own_auc in against_the_rest(rows, classes, generators)
+    }
 
 
-def _defined(value: float) -> float | None:
+def defined(value: float) -> float | None:
     """JSON has no NaN."""
     return None if np.isnan(value) else value

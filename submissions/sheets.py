@@ -1,7 +1,7 @@
 """Submissions, samples and solutions as files: which column holds the ids, and which the answers."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from folds import tables
@@ -31,9 +31,23 @@ class Sheet:
             raise ValueError(f"{self.table.file} has no column for answers, only {some(self.table.header)}")
         return self.table.require(ANSWER_COLUMNS, "answer")
 
+    @property
+    def is_explained(self) -> bool:
+        """A table of the kit's own, from `evaluate` or `--explain`, whose `label` column is the vote's answer."""
+        return "spread" in self.table.header or bool(self.own_classes and "truth" in self.table.header)
+
+    @property
+    def own_classes(self) -> Classes | None:
+        """The kit's own tables have a `p_<label>` column for each class, in the run's order."""
+        labels = [name.removeprefix("p_") for name in self.table.header if name.startswith("p_")]
+        return Classes(labels, labels) if len(labels) > 1 else None
+
     def class_columns(self, classes: Classes) -> list[int] | None:
         """A column per class, in class order, if the sheet has them."""
-        indices = [classes.index(self.table.header[column]) for column in self.other_columns]
+        names = [self.table.header[column] for column in self.other_columns]
+        if self.own_classes:
+            names = [name.removeprefix("p_") if name.startswith("p_") else "" for name in names]
+        indices = [classes.index(name) for name in names]
         if sorted(index for index in indices if index is not None) != list(range(len(classes))):
             return None
         return [self.other_columns[indices.index(label)] for label in range(len(classes))]
@@ -47,6 +61,8 @@ def read_sheet(file: Path) -> Sheet:
     else:
         table = tables.read_table(file)
         originals = table.rows
+        if {"spread", "truth"} & set(table.header):
+            table = replace(table, rows=[list(map(tables.from_text, row)) for row in originals])
     columns = [column for column, name in enumerate(table.header) if tables.column_key(name) not in SIDE_COLUMNS]
     id_column = table.find(tables.ID_COLUMNS + tables.PATH_COLUMNS)
     if id_column is None:

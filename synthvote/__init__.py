@@ -15,12 +15,21 @@ __all__ = ["load"]
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
-def load(run: str | os.PathLike[str], device: str = "auto", fast: bool = False) -> "Predictor":
-    """The trained vote in a run folder; call `predict` on it. `fast` is as for `synthvote infer`."""
+def load(
+    run: str | os.PathLike[str],
+    device: str = "auto",
+    fast: bool = False,
+    threshold: str | float | None = None,
+    calibration: str | os.PathLike[str] | None = None,
+    unknown: bool = False,
+) -> "Predictor":
+    """The trained vote in a run folder; call `predict` on it. The options are those of `synthvote infer`."""
+    from synthvote.answers import Rule
     from synthvote.predictor import Predictor  # torch takes seconds to import, and `--help` must not wait for it
     from synthvote.run_folder import RunFolder
 
-    return Predictor(RunFolder(Path(run)), device, fast)
+    rule = Rule(threshold, Path(calibration) if calibration else None, unknown)
+    return Predictor(RunFolder(Path(run)), device, fast, rule)
 
 
 def _refuse_shadows() -> None:

@@ -7,41 +7,45 @@ import os
 import platform
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 import synthvote
 from synthvote.budget.clock import Clock, read_duration
+from synthvote.options import (
+    AiClass,
+    Assignments,
+    Budget,
+    Calibration,
+    Data,
+    Device,
+    Fast,
+    Folds,
+    Force,
+    Fpr,
+    Group,
+    Images,
+    KeepShortcuts,
+    Like,
+    MeasureUnknown,
+    Metric,
+    Recipe,
+    Run,
+    Saved,
+    Seed,
+    Solution,
+    Split,
+    Threshold,
+    Values,
+    Views,
+)
 
 if TYPE_CHECKING:
     from synthvote.run_folder import RunFolder
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-
-METRIC_NAMES = "robust_auc, auc, accuracy, balanced_accuracy, f1 or log_loss"
-
-Data = Annotated[Path, Argument(metavar="DATA", help="Class folders, a train/test tree, or a CSV of paths and labels.")]
-Run = Annotated[Path, Option("--run", metavar="DIR", help="The run folder.")]
-Recipe = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="quick, default, gpu, a published recipe, or a TOML file.")
-]
-Budget = Annotated[str | None, Option(metavar="TIME", help="Make the best use of this time, as in 90s, 20m or 2h.")]
-Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any recipe key; repeatable.")]
-Folds = Annotated[int | None, Option(min=2, metavar="K", help="Number of folds.  [default: 5]")]
-Seed = Annotated[int | None, Option(min=0, metavar="N", help="Seed of folds, views and training.  [default: 0]")]
-Group = Annotated[str | None, Option(metavar="COLUMN", help="Rows with one value in this column share a fold.")]
-AiClass = Annotated[str | None, Option(metavar="LABEL", help="Which of two classes is AI, if their names do not say.")]
-Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
-Metric = Annotated[str | None, Option(metavar="NAME", help=f"What final_score measures: {METRIC_NAMES}.")]
-Views = Annotated[
-    Literal["degraded", "clean"] | None, Option(help="What the test images are like.  [default: degraded]")
-]
-Like = Annotated[Path | None, Option(metavar="SAMPLE", help="Copy this sample submission's columns, ids and order.")]
-Values = Annotated[Literal["labels", "probabilities"] | None, Option(help="Default: what the run's metric takes.")]
-Fast = Annotated[bool, Option("--fast", help="Take the shortcuts that cost at most a point of score; prints the cost.")]
-Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -79,13 +83,17 @@ def run_all(
     assignments: Assignments = None,
     metric: Metric = None,
     views: Views = None,
+    fpr: Fpr = None,
     folds: Folds = None,
     seed: Seed = None,
     group: Group = None,
     ai_class: AiClass = None,
+    split: Split = None,
+    keep_shortcuts: KeepShortcuts = False,
+    unknown: MeasureUnknown = False,
     device: Device = "auto",
 ) -> None:
-    """Fold, train, tune, report and, with --test, write a submission."""
+    """Audit, fold, train, tune, report and, with --test, write a submission."""
     if test is None and (like or output or values):
         raise typer.BadParameter("--like, --output and --values need --test")
     try:
@@ -96,10 +104,11 @@ def run_all(
     from synthvote.infer import Submission
     from synthvote.planning import Request
 
-    settings = _with_flags(assignments, folds=folds, seed=seed, metric=metric, views=views)
-    request = Request(data, recipe, settings, group=group, ai_class=ai_class, device=device, budgeted=bool(clock))
+    settings = _with_flags(assignments, keep_shortcuts, unknown, folds=folds, seed=seed, split=split)
+    settings = _with_flags(settings, metric=metric, views=views, false_positive_rate=fpr)
+    request = Request(data, recipe, settings, group=group, ai_class=ai_class, device=device, clock=clock)
     submission = Submission(test, output, like, values, force) if test else None
-    pipeline.run_all(_folder(run), request, submission, clock)
+    pipeline.run_all(_folder(run), request, submission)
 
 
 @app.command()
@@ -117,68 +126,170 @@ def train(
     seed: Seed = None,
     group: Group = None,
     ai_class: AiClass = None,
+    split: Split = None,
+    keep_shortcuts: KeepShortcuts = False,
+    unknown: MeasureUnknown = False,
     device: Device = "auto",
 ) -> None:
     """Train the members and folds that are missing."""
     from synthvote.planning import Request
     from synthvote.train import train
 
-    settings = _with_flags(assignments, folds=folds, seed=seed)
+    settings = _with_flags(assignments, keep_shortcuts, unknown, folds=folds, seed=seed, split=split)
     train(_folder(run), Request(data, recipe, settings, backbone or [], fold, group, ai_class, device))
 
 
 @app.command()
-def tune(run: Run, metric: Metric = None, views: Views = None) -> None:
+def tune(run: Run, metric: Metric = None, views: Views = None, fpr: Fpr = None) -> None:
     """Tune the vote on saved logits; write ensemble.json and score.json."""
     from synthvote.tune import tune
 
-    tune(_folder(run), metric, views)
+    tune(_folder(run), metric, views, fpr)
 
 
 @app.command()
 def infer(
-    images: Annotated[Path, Argument(metavar="IMAGES", help="A folder, a CSV of paths, or one image.")],
+    images: Images,
     run: Run,
     output: Annotated[Path, Option(metavar="FILE", help="The submission: .json or .csv.")],
     like: Like = None,
     values: Values = None,
     fast: Fast = False,
+    explain: Annotated[bool, Option("--explain", help="Add the label, each member's score and the stability.")] = False,
+    threshold: Threshold = None,
+    calibration: Calibration = None,
+    unknown: Annotated[bool, Option("--unknown", help="Answer 'unknown' where no generator fits well.")] = False,
     force: Force = False,
     device: Device = "auto",
 ) -> None:
     """Write a submission."""
+    if fast and explain:
+        raise typer.BadParameter("--explain needs every member's score, so it cannot be --fast")
+    if values == "probabilities" and (threshold or unknown) and not explain:
+        raise typer.BadParameter("--threshold and --unknown change labels, not --values probabilities")
+    from synthvote.answers import Rule
     from synthvote.infer import Submission, infer
 
-    infer(_folder(run), Submission(images, output, like, values, force), device, fast)
+    rule = Rule(threshold, calibration, unknown)
+    infer(_folder(run), Submission(images, output, like, values, force, fast, explain, rule), device)
 
 
 @app.command()
-def evaluate(data: Data, run: Run, fast: Fast = False, device: Device = "auto") -> None:
+def evaluate(
+    data: Data,
+    run: Run,
+    condition: Annotated[list[str] | None, Option(metavar="NAME", help="Only clean and this one; repeatable.")] = None,
+    output: Annotated[Path | None, Option(metavar="DIR", help="Where the tables go.  [default: the run]")] = None,
+    fast: Fast = False,
+    device: Device = "auto",
+) -> None:
     """Score a labelled set under every condition."""
     from synthvote.evaluate import evaluate
 
-    evaluate(_folder(run), data, device, fast)
+    evaluate(_folder(run), data, device, fast, condition or [], output)
 
 
 @app.command()
 def score(
-    submission: Annotated[Path, Argument(metavar="SUBMISSION", help="A .json or .csv submission.")],
-    solution: Annotated[Path, Argument(metavar="SOLUTION", help="A CSV of ids and labels, or labelled folders.")],
+    submission: Saved,
+    solution: Solution = None,
     metric: Metric = None,
+    threshold: Annotated[float | None, Option(min=0, max=1, metavar="P", help="Call AI what is above this.")] = None,
     ai_class: AiClass = None,
 ) -> None:
     """Score any submission as the organisers would; prints JSON."""
     from submissions.grading import grade
 
-    typer.echo(json.dumps(grade(submission, solution, metric or "auto", ai_class), indent=2))
+    typer.echo(json.dumps(grade(submission, solution, metric or "auto", ai_class, threshold), indent=2))
+
+
+@app.command()
+def calibrate(
+    predictions: Saved,
+    output: Annotated[Path, Option(metavar="FILE", help="The calibration, as JSON.")],
+    solution: Solution = None,
+    metric: Metric = None,
+    fpr: Fpr = None,
+    ai_class: AiClass = None,
+    force: Force = False,
+) -> None:
+    """Fit probabilities and thresholds to your own labelled set."""
+    from synthvote.rescoring import calibrate
+
+    calibrate(predictions, solution, output, metric or "auto", fpr or 0.05, ai_class, force)
+
+
+@app.command()
+def rescore(
+    predictions: Saved,
+    output: Annotated[Path, Option(metavar="FILE", help="The new predictions: .json or .csv.")],
+    threshold: Threshold = None,
+    calibration: Calibration = None,
+    run: Annotated[Path | None, Option(metavar="DIR", help="For its labels and named thresholds.")] = None,
+    force: Force = False,
+) -> None:
+    """Apply another threshold or a calibration to saved predictions."""
+    if threshold is None and calibration is None:
+        raise typer.BadParameter("give --threshold, --calibration or both")
+    from synthvote.answers import Rule
+    from synthvote.rescoring import rescore
+
+    rescore(predictions, output, Rule(threshold, calibration), _folder(run) if run else None, force)
 
 
 @app.command()
 def report(run: Run) -> None:
-    """Show which generators the vote confuses."""
+    """Write report.html, and show which generators the vote confuses."""
     from synthvote.analysis.report import report
 
     report(_folder(run))
+
+
+@app.command()
+def compare(
+    first: Annotated[Path, Argument(metavar="RUN")],
+    second: Annotated[Path, Argument(metavar="OTHER_RUN")],
+    metric: Metric = None,
+) -> None:
+    """Is one run better than another? Prints a paired interval."""
+    from synthvote.analysis.compare import compare
+
+    compare(_folder(first), _folder(second), metric)
+
+
+@app.command()
+def audit(
+    data: Data,
+    against: Annotated[Path | None, Option(metavar="IMAGES", help="Also look for copies in this test set.")] = None,
+    output: Annotated[Path | None, Option(metavar="FILE", help="Write the findings as JSON.")] = None,
+    force: Force = False,
+) -> None:
+    """Find shortcuts and duplicates."""
+    from synthvote.data.audit import audit
+
+    audit(data, against, output, force)
+
+
+@app.command()
+def match(
+    data: Data,
+    output: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
+    group: Group = None,
+    seed: Annotated[int, Option(min=0, max=2**31, metavar="N", help="Which images of the larger classes stay.")] = 0,
+    recipe: Annotated[str, Option(metavar="NAME|FILE", help="Its first member judges the sizes.")] = "default",
+) -> None:
+    """Write a copy with equal sizes, format and class counts."""
+    from synthvote.data.matched import write_matched_copy
+
+    write_matched_copy(data, output, group, seed, recipe)
+
+
+@app.command()
+def reserve(images: Images, undo: Annotated[bool, Option("--undo", help="Lift the mark.")] = False) -> None:
+    """Mark a set as evaluation-only, so that no copy is trained on."""
+    from synthvote.data import reserve
+
+    (reserve.release if undo else reserve.reserve)(images)
 
 
 def main(command: str | None = None) -> None:
@@ -219,5 +330,8 @@ def _folder(path: Path) -> "RunFolder":
     return RunFolder(path)
 
 
-def _with_flags(assignments: list[str] | None, **flags: object) -> list[str]:
+def _with_flags(
+    assignments: list[str] | None, keep_shortcuts: bool = False, unknown: bool = False, **flags: object
+) -> list[str]:
+    flags |= {"shortcuts": "keep" if keep_shortcuts else None, "unknown": "true" if unknown else None}
     return [*(assignments or []), *(f"{key}={value}" for key, value in flags.items() if value is not None)]

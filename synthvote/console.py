@@ -37,7 +37,7 @@ def describe_data(dataset: "Dataset", table: pd.DataFrame, group: str | None) ->
     say(f"Data: {len(table):,} images of about {dataset.side} px from {dataset.source} ({task})")
     sizes = (f"{name} {counts[label]:,}" for label, name in zip(classes.labels, classes.names, strict=True))
     say(f"Classes: {some(sizes, 20)}")
-    copies = int(table["digest"].duplicated().sum())
+    copies = int(dataset.rows["copy"].duplicated().sum())
     together = f"{table['group'].nunique():,} groups" + (f" by {group}" if group else "")
     say(f"Folds: {table['fold'].nunique()}, over {together}; {copies:,} duplicate images share their twin's fold")
 
@@ -61,6 +61,46 @@ def show_conditions(score: dict[str, Any]) -> None:
 def show_final(score: dict[str, Any], basis: str) -> None:
     low, high = score["interval"]
     say(f"\nfinal_score {score['final_score']:.4f} ({score['metric']}, {basis}; 95% interval {low:.4f} to {high:.4f})")
+
+
+def show_beside_final(score: dict[str, Any]) -> None:
+    for line in beside_final(score):
+        say(line)
+
+
+def beside_final(score: dict[str, Any]) -> list[str]:
+    """What `final_score` does not tell by itself."""
+
+    def measured(key: str) -> str:
+        return "{:.4f} ({:.4f} to {:.4f})".format(score[key]["score"], *score[key]["interval"])
+
+    lines = []
+    if score["final_score_is"] == "equalised":
+        lines.append(f"That is on equalised images. On the images as given, it is {measured('as_given')}")
+    if "unseen" in score:
+        members = score["unseen"]["members"]
+        whose = f", by {some(members)}" if members != list(score["members"]) else ""
+        lines.append(
+            f"Generators seen in training: {measured('seen')}; unseen: {measured('unseen')}{whose}. "
+            "A new generator will resemble the unseen score"
+        )
+    if unknown := score.get("unknown"):
+        lines.append(
+            f"With --unknown, {unknown['new_called_unknown']:.0%} of a left-out generator's images are called unknown, "
+            f"and {unknown['known_called_unknown']:.0%} of the others (AUC {unknown['auc']:.3f})"
+        )
+    return lines
+
+
+def show_calibration(score: dict[str, Any]) -> None:
+    say("Calibration: ECE {ece:.4f}, Brier score {brier:.4f}".format(**score["calibration"]))
+
+
+def show_thresholds(points: dict[str, dict[str, Any]]) -> None:
+    keys = "fpr", "fnr", "accuracy", "f1"
+    rows = [[name, f"{point['threshold']:.4g}", *(point[key] for key in keys)] for name, point in points.items()]
+    if rows:
+        show_table(["--threshold", "P(AI) above", "false positives", "false negatives", "accuracy", "F1"], rows)
 
 
 def _settings(settings: "MemberSettings") -> str:

@@ -1,24 +1,37 @@
 """The evaluate stage: a labelled set, scored under every condition."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from augment.conditions import CHALLENGE, CLEAN, SUITES
+from augment.conditions import CONDITIONS, SUITES
+from augment.names import CLEAN
 from folds.dataset import read_test_set
+from folds.messages import some
+from submissions import reliability
 from submissions.metrics import Predictions, find_metric
+from submissions.robustness import HEADER, robustness
 from submissions.scorecard import by_condition, scorecard
-from synthvote.console import say, show_conditions, show_final
-from synthvote.files import write_json
+from synthvote.console import say, show_calibration, show_conditions, show_final, show_thresholds
+from synthvote.files import check_writable, write_json, write_table
 from synthvote.predictor import Predictor
 from synthvote.run_folder import RunFolder
 
 
-def evaluate(run: RunFolder, data: Path, device: str, fast: bool = False) -> None:
-    """`final_score` is defined as in `score.json`, so the two can be compared."""
-    recipe, predictor = run.record()["recipe"], Predictor(run, device, fast)
-    dataset = read_test_set(data, predictor.classes)
-    table, classes = dataset.rows, dataset.classes
+def evaluate(
+    run: RunFolder, data: Path, device: str, fast: bool = False, only: Sequence[str] = (), output: Path | None = None
+) -> None:
+    """`final_score` is defined as `as_given` is in `score.json`, so the two can be compared."""
+    if unknown := [name for name in only if name not in CONDITIONS]:
+        raise ValueError(f"unknown condition {some(map(repr, unknown))}; choose from {', '.join(CONDITIONS)}")
+    folder = output or run.path / ("fast" if fast else "")
+    for name in ("robustness.csv", "predictions.csv"):  # an earlier evaluation may go, but not a file of the user's
+        if (folder / name).exists() and not (folder / "evaluation.json").exists():
+            raise FileExistsError(f"{folder / name} exists; choose another --output")
+    check_writable(folder / "evaluation.json")
+    recipe, dataset = run.record()["recipe"], read_test_set(data, run.classes())
+    table, classes, predictor = dataset.rows, dataset.classes, Predictor(run, device, fast)
     metric = find_metric(recipe["metric"], len(classes), recipe["views"])
     if metric.name.endswith("auc") and table["label"].nunique() < 2:
         raise ValueError(f"{dataset.source} has only one class, and {metric.name} needs two")
@@ -26,8 +39,7 @@ def evaluate(run: RunFolder, data: Path, device: str, fast: bool = False) -> Non
     if seen := int(table["digest"].isin(run.folds()["digest"]).sum()):
         say(f"Warning: {seen:,} of these images were trained on, so the scores below are too high")
 
-    suite = SUITES[recipe["validation"]]
-    names = list(dict.fromkeys([CLEAN, *CHALLENGE, *suite]))
+    names = list(dict.fromkeys([CLEAN, *(only or CONDITIONS)]))
     views = table.iloc[np.repeat(np.arange(len(table)), len(names))]
     rows = Predictions(
         classes.encode(views["label"], dataset.source),
@@ -35,11 +47,26 @@ def evaluate(run: RunFolder, data: Path, device: str, fast: bool = False) -> Non
         views["group"].to_numpy(),
         *predictor.score(table["file"].tolist(), names),
     )
-    counted = np.isin(names, [CLEAN, *suite])[rows.condition]
-    score = scorecard(rows[counted], metric, classes, names, views["generator"].to_numpy()[counted], recipe["seed"])
+    generators = views["generator"].to_numpy()
+    counted = np.isin(names, [CLEAN, *(only or SUITES[recipe["validation"]])])[rows.condition]
+    score = scorecard(rows[counted], metric, classes, names, generators[counted], recipe["seed"])
     score |= {"conditions": by_condition(rows, metric, names), "images": len(table), "trained_on": seen}
-    output = run.path / ("fast" if fast else "") / "evaluation.json"
-    write_json(output, score)
+    score["final_score_is"] = "as_given"
+    score["calibration"] = reliability.calibration(rows)
+    if classes.detection:
+        score["thresholds"] = {
+            name: {"threshold": cut} | reliability.error_rates(reliability.at_threshold(rows, cut))
+            for name, cut in predictor.named_thresholds.items()
+        }
+
+    write_json(folder / "evaluation.json", score)
+    write_table(folder / "robustness.csv", HEADER, robustness(rows, classes, names, generators))
+    answers = predictor.as_table(views["path"].tolist(), rows.probabilities, rows.decision)
+    known = {"condition": np.array(names)[rows.condition], "generator": generators, "group": rows.group}
+    answers = answers.assign(**known, truth=views["label"].to_numpy())
+    write_table(folder / "predictions.csv", list(answers), answers.itertuples(index=False))
     show_conditions(score)
+    show_thresholds(score.get("thresholds", {}))
     show_final(score, f"on {dataset.source}")
-    say(f"Scores are in {output}")
+    show_calibration(score)
+    say(f"evaluation.json, robustness.csv and predictions.csv are in {folder}")

@@ -12,7 +12,8 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 from tqdm import tqdm
 
-from augment.conditions import CLEAN
+from augment.equalise import Equaliser
+from augment.names import CLEAN
 from augment.views import mirror
 from ensemble.cascade import Round
 from ensemble.shortcuts import Cost, Mode, find_shortcut
@@ -26,7 +27,7 @@ from submissions.metrics import find_metric
 from synthvote.console import say
 from synthvote.files import write_json
 from synthvote.run_folder import RunFolder
-from synthvote.tune import out_of_fold
+from synthvote.validation import out_of_fold
 from synthvote.weights import load_member
 
 PROBED_VIEWS = 40
@@ -97,7 +98,7 @@ def _make_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> Fast
         list(show_views(images, [(row, CLEAN) for row, _ in views], ways))
         overhead, devices = (time.perf_counter() - started) / len(views), quicker_devices(device)
     else:
-        say(f"The training images are not in {run.record().get('root')}, so lower precision and dropping flips")
+        say(f"The training images are not in {run.record()['root']}, so lower precision and dropping flips")
         say("cannot be checked, and are left out. Run `synthvote train` on them to say where they are now")
         grey = np.full((64, 64, 3), 128, np.uint8)
         shown = [{way: np.stack(way.view.for_testing(grey, way.size)) for way in ways}]
@@ -122,7 +123,8 @@ def _probe(run: RunFolder) -> tuple[Images, list[tuple[int, str]]]:
     record, table = run.record(), run.folds()
     saved = run.out_of_fold(next(name for name in record["recipe"]["members"] if 0 in run.finished_folds(name)), 0)
     chosen = np.random.default_rng(0).permutation(len(saved["row"]))[:PROBED_VIEWS]
-    images, rows = Images(run.image_files(), record["recipe"]["seed"]), saved["row"][chosen].tolist()
+    images = Images(run.image_files(), record["recipe"]["seed"], equaliser=Equaliser(**record["equaliser"]))
+    rows = saved["row"][chosen].tolist()
     with contextlib.suppress(OSError):
         if scan([images.files[row] for row in rows])["digest"].tolist() == table["digest"][rows].tolist():
             return images, list(zip(rows, saved["condition"][chosen].tolist(), strict=True))

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from folds.scan import scan
+from folds.scan import check_readable
 from submissions.grading import grade
 from synthvote.analysis.report import report
-from synthvote.budget.clock import Clock
 from synthvote.budget.ledger import Ledger
 from synthvote.budget.stage import spend
 from synthvote.console import duration, say
@@ -17,7 +16,9 @@ from synthvote.train import start_job, train
 from synthvote.tune import tune
 
 
-def run_all(run: RunFolder, request: Request, submission: Submission | None, clock: Clock | None = None) -> None:
+def run_all(run: RunFolder, request: Request, submission: Submission | None) -> None:
+    clock = request.clock
+
     def check_submission(plan: Plan) -> None:
         """Whatever would stop the submission is found before training, not after it."""
         if submission:
@@ -25,7 +26,7 @@ def run_all(run: RunFolder, request: Request, submission: Submission | None, clo
             if any(plan.missing.values()) or (clock and not Ledger.of(plan.record).has_spent(clock.budget)):
                 submission.refuse_to_replace(output)
             _, files, _ = submission.prepare(output, plan.dataset.classes, plan.recipe.metric)
-            scan(files)
+            check_readable(files)
 
     if clock:
         spend(start_job(run, request, check_submission), clock)

@@ -12,16 +12,24 @@ import pandas as pd
 
 import synthvote
 from augment.conditions import SUITES
+from augment.equalise import Equaliser
 from folds.dataset import Dataset, read_training_set
 from models.device import choose_device
+from models.probe import Probe
 from models.settings import MemberSettings
 from submissions.metrics import find_metric
-from synthvote.files import encode, write_text
+from synthvote.budget.clock import Clock
+from synthvote.data.audit import Findings, examine, flagged
+from synthvote.data.equalising import choose_equaliser
+from synthvote.data.reserve import without_reserved
+from synthvote.files import encode, write_json, write_text
+from synthvote.folding import fold_table, second_kind
 from synthvote.recipe import Layer, Recipe, check_recipe, revise
 from synthvote.run_folder import RunFolder, digest
+from synthvote.weights import download
 
 # All members of a run share these, or their out-of-fold logits would not line up.
-FIXED_KEYS = ("folds", "seed", "validation", "validation_views")
+FIXED_KEYS = ("folds", "seed", "validation", "validation_views", "split", "shortcuts", "unknown")
 LIBRARIES = ("albumentations", "numpy", "opencv-python-headless", "optuna", "pillow", "timm", "torch")
 # About this many degraded views make the validation score's noise that of the images, not of the views.
 ENOUGH_VIEWS = 3000
@@ -40,7 +48,7 @@ class Request:
     group: str | None = None
     ai_class: str | None = None
     device: str = "auto"
-    budgeted: bool = False
+    clock: Clock | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,16 @@ class Plan:
     record: dict[str, Any]
     missing: dict[str, list[int]]  # the folds to train, by member
     found: dict[str, Any]  # the record that the folder held when this plan was made
+    audit: Findings
+
+    @property
+    def equaliser(self) -> Equaliser:
+        return Equaliser(**self.record["equaliser"])
+
+    @property
+    def side(self) -> int:
+        """Of a typical image, as the members get it."""
+        return self.equaliser.side or self.dataset.side
 
 
 def make_plan(run: RunFolder, request: Request) -> Plan:
@@ -60,7 +78,7 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
         raise FileExistsError(f"{run.path} has folds.csv or members/ but no run.json; use another --run")
     trained = [name for name in old["recipe"]["members"] if run.finished_folds(name)] if old else []
     on_cuda = choose_device(request.device).is_cuda
-    named = request.recipe or (None if old else "gpu" if on_cuda and not request.budgeted else "default")
+    named = request.recipe or (None if old else "gpu" if on_cuda and not request.clock else "default")
     asked, picked = revise(old.get("asked", {"members": {}}), named, request.assignments, request.backbones)
     recipe = check_recipe(asked, "--set")
     if request.fold is not None and not 0 <= request.fold < recipe.folds:
@@ -72,16 +90,26 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     dataset = read_training_set(request.data, group, ai_class)
     if run.path.resolve() == request.data.resolve() or run.path.resolve().is_relative_to(dataset.source.resolve()):
         raise ValueError(f"{run.path} lies in {request.data}, where its files would be read as data; use another --run")
+    dataset = without_reserved(dataset, skip=recipe.reserved == "skip")
+    audit, second = examine(dataset), old["second_folds"] if trained else second_kind(dataset, recipe)
+    equaliser = Equaliser(**old["equaliser"]) if trained else _equaliser(dataset, recipe, audit, request)
+    if second:
+        asked = _with_second_folds(asked, recipe, picked[0], {name: old["asked"]["members"][name] for name in trained})
+        recipe = check_recipe(asked, "--set")
     data = {"images": len(dataset.rows), "group": group, "ai_class": ai_class, "fingerprint": dataset.fingerprint()}
     budget = old.get("budget") if trained or (old.get("asked"), options) == (asked, data) else None
     settled = [*trained, *(budget["planned"] if budget else [])]
     unchanged = [name for name in settled if asked["members"][name] == old["asked"]["members"][name]]
-    recipe = _resolve(recipe, dataset, {name: old["recipe"]["members"][name] for name in unchanged})
+    recipe = _resolve(
+        recipe, dataset, equaliser.side or dataset.side, {name: old["recipe"]["members"][name] for name in unchanged}
+    )
     record: dict[str, Any] = {
         "recipe": recipe.model_dump(mode="json"),
         "asked": asked,
         "classes": asdict(dataset.classes),
         "data": data,
+        "equaliser": asdict(equaliser) if equaliser else {},
+        "second_folds": second,
         "root": str(dataset.root.resolve()),
         "versions": {"synthvote": synthvote.__version__} | {name: version(name) for name in LIBRARIES},
     }
@@ -89,12 +117,12 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
         record["budget"] = budget | {"planned": {n: time for n, time in budget["planned"].items() if n in unchanged}}
     if trained:  # until then nothing can be lost, so the run may start over
         _refuse_conflicts(run, old, record, trained)
-    table = run.folds() if trained else dataset.split(recipe.folds, recipe.seed)
+    table = run.folds() if trained else fold_table(dataset, recipe, second)
     record["folds_digest"] = old["folds_digest"] if trained else digest(encode(_as_csv(table)))
     wanted = set(range(recipe.folds) if request.fold is None else [request.fold])
     picked += record["budget"]["planned"] if budget and not request.backbones else []
     missing = {name: sorted(wanted - set(run.finished_folds(name))) for name in picked}
-    return Plan(dataset, table, recipe, record, missing, old)
+    return Plan(dataset, table, recipe, record, missing, old, audit)
 
 
 def amend(plan: Plan, members: Mapping[str, MemberSettings | None], asked: Mapping[str, Layer]) -> Plan:
@@ -116,6 +144,7 @@ def save_plan(run: RunFolder, plan: Plan) -> Plan | None:
         run.save_record(plan.record)
         if not run.folds_file.exists() or digest(run.folds_file.read_bytes()) != plan.record["folds_digest"]:
             write_text(run.folds_file, _as_csv(plan.table))
+        write_json(run.audit_file, plan.audit)
         return replace(plan, found=run.record())
 
 
@@ -125,6 +154,7 @@ def member_stamp(record: dict[str, Any], name: str) -> str:
     inputs = [
         record["classes"],
         record["folds_digest"],
+        record["equaliser"],
         [recipe[key] for key in FIXED_KEYS],
         recipe["members"].get(name),
     ]
@@ -135,15 +165,36 @@ def _existing(run: RunFolder) -> dict[str, Any]:
     return run.record() if run.record_file.exists() else {}
 
 
-def _resolve(recipe: Recipe, dataset: Dataset, settled: dict[str, Any]) -> Recipe:
+def _with_second_folds(asked: Layer, recipe: Recipe, first: str, trained: dict[str, Layer]) -> Layer:
+    """A recipe without a frozen member would never measure them, so its first member does, and goes on doing so."""
+    names = [name for name, layer in trained.items() if layer.get("second_folds") is True]
+    if not trained and all(member.second_folds == "auto" and not member.frozen for member in recipe.members.values()):
+        names = [first]
+    return asked | {
+        "members": asked["members"] | {name: {"second_folds": True} | asked["members"][name] for name in names}
+    }
+
+
+def _equaliser(dataset: Dataset, recipe: Recipe, audit: Findings, request: Request) -> Equaliser:
+    """In attribution, size and compression are part of what a generator leaves."""
+    wanted = dataset.classes.detection and recipe.shortcuts == "equalise"
+
+    def probe(side: int) -> Probe:
+        member = next((one for one in recipe.members.values() if one.frozen), next(iter(recipe.members.values())))
+        download(member, request.clock)
+        return Probe(member, side, choose_device(request.device, recipe.precision))
+
+    return choose_equaliser(dataset.rows, flagged(audit) if wanted else [], probe)
+
+
+def _resolve(recipe: Recipe, dataset: Dataset, side: int, settled: dict[str, Any]) -> Recipe:
     """Replace each `auto`. Members in `settled` keep the values that they were trained with."""
     images, detection = len(dataset.rows), dataset.classes.detection
     suite = recipe.validation if recipe.validation != "auto" else "challenge" if detection else "chains"
     views = recipe.validation_views
     views = min(math.ceil(ENOUGH_VIEWS / images), MOST_AUTO_VIEWS) if views == "auto" else views
     members = {
-        name: settled.get(name) or member.resolved(images, dataset.side, detection)
-        for name, member in recipe.members.items()
+        name: settled.get(name) or member.resolved(images, side, detection) for name, member in recipe.members.items()
     }
     return Recipe.model_validate(
         dict(recipe)

@@ -33,6 +33,11 @@ class Recipe(BaseModel):
     seed: int = Field(0, ge=0, lt=2**32)
     validation: Literal["auto", "challenge", "chains"] = "auto"
     validation_views: PositiveInt | Literal["auto"] = "auto"
+    split: Literal["images", "generators"] = "images"
+    shortcuts: Literal["equalise", "keep"] = "equalise"
+    reserved: Literal["refuse", "skip"] = "refuse"
+    unknown: bool = False
+    false_positive_rate: float = Field(0.05, gt=0, lt=1)
     precision: Precision = "auto"
     cuda_graphs: bool = True
     metric: str = "auto"

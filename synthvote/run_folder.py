@@ -16,7 +16,7 @@ from filelock import FileLock
 from folds.classes import Classes
 from synthvote.files import write_json
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,14 @@ class RunFolder:
     def score_file(self) -> Path:
         return self.path / "score.json"
 
+    @property
+    def audit_file(self) -> Path:
+        return self.path / "audit.json"
+
+    @property
+    def validation_file(self) -> Path:
+        return self.path / "validation.npz"
+
     def trunk_file(self, member: str) -> Path:
         return self.path / "members" / member / "trunk.safetensors"
 
@@ -48,8 +56,8 @@ class RunFolder:
     def top_file(self, member: str, fold: int) -> Path:
         return self.fold_folder(member, fold) / "model.safetensors"
 
-    def logits_file(self, member: str, fold: int) -> Path:
-        return self.fold_folder(member, fold) / "oof.npz"
+    def logits_file(self, member: str, fold: int, second: bool = False) -> Path:
+        return self.fold_folder(member, fold) / ("second.npz" if second else "oof.npz")
 
     def history_file(self, member: str, fold: int) -> Path:
         return self.fold_folder(member, fold) / "history.json"
@@ -84,11 +92,11 @@ class RunFolder:
         if digest(content) != self.record()["folds_digest"]:
             raise ValueError(f"{self.folds_file} was changed after it was written; restore it, or start another run")
         table = pd.read_csv(self.folds_file, dtype=object, na_filter=False, encoding_errors="surrogateescape")
-        return table.astype({"group": int, "fold": int})
+        return table.astype({name: int for name in ("group", "fold", "second_fold") if name in table})
 
     def image_files(self) -> list[Path]:
         """Where the rows of folds.csv lay when the run last trained. Nothing that scores images depends on them."""
-        root = Path(self.record().get("root", ""))
+        root = Path(self.record()["root"])
         return [root / path for path in self.folds()["path"]]
 
     def finished_folds(self, member: str) -> list[int]:
@@ -101,9 +109,9 @@ class RunFolder:
     def training_seconds(self, member: str) -> float:
         return sum(read_json(self.history_file(member, fold))["seconds"] for fold in self.finished_folds(member))
 
-    def out_of_fold(self, member: str, fold: int) -> dict[str, np.ndarray]:
+    def out_of_fold(self, member: str, fold: int, second: bool = False) -> dict[str, np.ndarray]:
         """Per validation view: its `row` of folds.csv, its `condition`, and `logits` averaged over flips."""
-        with reading(file := self.logits_file(member, fold)), np.load(file) as saved:
+        with reading(file := self.logits_file(member, fold, second)), np.load(file) as saved:
             return {name: saved[name] for name in ("row", "condition", "logits")}
 
 

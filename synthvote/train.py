@@ -9,13 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from augment.conditions import CLEAN, rotate_conditions
+from augment.conditions import rotate_conditions
+from augment.names import AS_GIVEN, CLEAN
 from models.dataset import TrainingSet
 from models.device import Device, choose_device
 from models.pixels import Images
-from models.trainer import Trainer
+from models.trainer import TrainedFold, Trainer
 from synthvote.console import describe_data, describe_member, duration, say
+from synthvote.data.audit import flagged, summary
 from synthvote.files import staged
+from synthvote.folding import second_splits
 from synthvote.machine import feature_room, pixel_room
 from synthvote.planning import Plan, Request, make_plan, member_stamp, save_plan
 from synthvote.run_folder import RunFolder, reading
@@ -37,6 +40,13 @@ def start_job(run: RunFolder, request: Request, check: Callable[[Plan], None]) -
     plan = make_plan(run, request)
     check(plan)
     describe_data(plan.dataset, plan.table, plan.record["data"]["group"])
+    say("\n".join(summary(plan.audit)))
+    if plan.record["second_folds"] == "seen":
+        say("The folds leave whole generators out")
+    if plan.equaliser:
+        say(f"Equalised: every image is {plan.equaliser}. If the test set has the same shortcut, use --keep-shortcuts")
+    elif flagged(plan.audit):
+        say("They are only reported. If the model can see one and the test set lacks it, the score will be too high")
     device = choose_device(request.device, plan.recipe.precision)
     device = replace(device, graphs=device.is_cuda and plan.recipe.cuda_graphs)
     say(f"Device: {device}")
@@ -63,9 +73,12 @@ def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lamb
 def _training_set(plan: Plan) -> TrainingSet:
     recipe, rows = plan.recipe, plan.dataset.rows
     labels = plan.dataset.classes.encode(rows["label"], plan.dataset.source)
-    views = rotate_conditions(labels, recipe.validation, int(recipe.validation_views), recipe.seed)
-    images = Images(rows["file"].tolist(), recipe.seed, *pixel_room(recipe))
-    return TrainingSet(images, labels, plan.table["fold"].to_numpy(), *views)
+    viewed, conditions = rotate_conditions(labels, recipe.validation, int(recipe.validation_views), recipe.seed)
+    if plan.equaliser:
+        viewed, conditions = np.tile(viewed, 2), np.concatenate([conditions, np.char.add(AS_GIVEN, conditions)])
+    images = Images(rows["file"].tolist(), recipe.seed, *pixel_room(recipe), plan.equaliser)
+    second = second_splits(plan.table, labels, plan.record["second_folds"])
+    return TrainingSet(images, labels, plan.table["fold"].to_numpy(), viewed, conditions, second)
 
 
 def train_member(run: RunFolder, trainer: Trainer, plan: Plan, folds: list[int], later: Iterable[str]) -> None:
@@ -119,8 +132,8 @@ def _train_fold(
 ) -> None:
     started, data, name = time.perf_counter(), trainer.data, trainer.name
     result = trainer.train(fold)
+    second = trainer.train(fold, second=True) if trainer.settings.takes_second_folds and data.second[fold:] else None
     seconds = time.perf_counter() - started
-    rows, conditions = data.view_images[result.views], data.view_conditions[result.views]
     history = {
         "device": str(trainer.device),
         "seconds": seconds + shared_seconds,
@@ -132,9 +145,18 @@ def _train_fold(
             raise ValueError(f"another command changed {run.path} while {name} trained; give each its own --run")
         draft.mkdir()
         save_weights(result.top, draft / run.top_file(name, fold).name)
-        np.savez(draft / run.logits_file(name, fold).name, row=rows, condition=conditions, logits=result.logits)
+        _save_logits(draft / run.logits_file(name, fold).name, result, data)
+        if second:
+            _save_logits(draft / run.logits_file(name, fold, second=True).name, second, data)
         (draft / run.history_file(name, fold).name).write_text(json.dumps(history, indent=2))
-    right, clean = result.logits.argmax(1) == data.labels[rows], conditions == CLEAN
-    accuracy = f"accuracy {right[clean].mean():.3f} clean, {right[~clean].mean():.3f} degraded"
+    right = result.logits.argmax(1) == data.labels[data.view_images[result.views]]
+    clean = (conditions := data.view_conditions[result.views]) == CLEAN
+    degraded = ~clean & ~np.char.startswith(conditions, AS_GIVEN)
+    accuracy = f"accuracy {right[clean].mean():.3f} clean, {right[degraded].mean():.3f} degraded"
     left = f"; about {duration(folds_left * seconds)} left for {name}" if folds_left * seconds > 30 else ""
     say(f"{name} fold {fold}: {accuracy}, in {duration(seconds)}{left}")
+
+
+def _save_logits(file: Path, result: TrainedFold, data: TrainingSet) -> None:
+    rows, conditions = data.view_images[result.views], data.view_conditions[result.views]
+    np.savez(file, row=rows, condition=conditions, logits=result.logits)

@@ -1,5 +1,6 @@
 """Members' weights in the run folder. A trunk is stored once; a fold holds only what it trained."""
 
+import contextlib
 import copy
 from pathlib import Path
 
@@ -7,11 +8,20 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import nn
 
+from models.backbones import fetch_weights
 from models.detector import blank_detector
 from models.device import Device
 from models.inference import Member
 from models.settings import MemberSettings
+from synthvote.budget.clock import Clock
 from synthvote.run_folder import RunFolder, reading
+
+
+def download(settings: MemberSettings, clock: Clock | None) -> None:
+    """A budget does not count the time."""
+    if settings.pretrained and not settings.weights:
+        with clock.paused() if clock else contextlib.nullcontext():
+            fetch_weights(settings.backbone)
 
 
 def save_weights(module: nn.Module, file: Path) -> None:

@@ -70,6 +70,12 @@ def cli(capsys, monkeypatch):
     return call
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_home(tmp_path_factory):
+    """The user's own evaluation-only sets are no concern of the tests."""
+    os.environ["SYNTHVOTE_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
 @pytest.fixture
 def refused(cli):
     return lambda *arguments, saying: cli(*arguments, status=1).refuses(*saying)
@@ -89,6 +95,22 @@ def _draw(file, seed, tint=None, size=24):
 @pytest.fixture(scope="session")
 def draw():
     return _draw
+
+
+def _scene(seed, height=64, width=64):
+    """Detail at every scale, as in a photo."""
+    rng = np.random.default_rng(seed)
+    spectrum = np.fft.rfft2(
+        rng.normal(size=(height, width, 1)) + 0.3 * rng.normal(size=(height, width, 3)), axes=(0, 1)
+    )
+    frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width)).clip(min=0.03)[..., None]
+    pixels = np.fft.irfft2(spectrum / frequency ** rng.uniform(1, 1.5), (height, width), axes=(0, 1))
+    return Image.fromarray((128 + rng.uniform(25, 50) * pixels / pixels.std()).clip(0, 255).astype(np.uint8))
+
+
+@pytest.fixture(scope="session")
+def scene():
+    return _scene
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
 
-from models.backbones import fetch_weights
 from models.costs import Costs
 from models.settings import MemberSettings
 from models.trainer import Trainer
@@ -17,6 +16,7 @@ from synthvote.machine import feature_room, free_memory
 from synthvote.planning import amend, save_plan
 from synthvote.recipe import Layer, Recipe
 from synthvote.train import Job, train_member
+from synthvote.weights import download
 
 # Shares of the budget: where a plan aims to end, where it is made again, and where an upgrade is given up.
 AIM, LATE, LIMIT = 0.97, 1.03, 1.08
@@ -39,12 +39,15 @@ class Spender:
     def left(self, share: float = AIM) -> float:
         """Seconds for training until this share of the budget, with tuning and the report set aside."""
         views, classes = len(self.job.data.view_images), len(self.plan.dataset.classes)
-        return share * self.clock.budget - self.clock.spent - _closing_seconds(self.plan.recipe, views * classes)
+        closing = _closing_seconds(self.plan.recipe, views * classes * (3 if self.job.data.second else 1))
+        return share * self.clock.budget - self.clock.spent - closing
 
     def resolver(self, layer: Layer) -> Resolve:
         dataset = self.plan.dataset
         resolved = MemberSettings(**layer).resolved
-        return functools.cache(functools.partial(resolved, len(dataset.rows), dataset.side, dataset.classes.detection))
+        return functools.cache(
+            functools.partial(resolved, len(dataset.rows), self.plan.side, dataset.classes.detection)
+        )
 
     def fit(self, layers: Mapping[str, Layer], leanest: Shares, more_to_buy: bool, share: float = 1) -> Members:
         """So as to fill the budget. But if their usual settings leave time for an upgrade: those, within `share`."""
@@ -66,18 +69,13 @@ class Spender:
         rows = [(name, self.plan.recipe.members[name], self.ledger.planned[name]) for name in names]
         show_plan(f"{title} ({duration(self.clock.spent)} of {duration(self.clock.budget)} spent)", rows)
 
-    def download(self, settings: MemberSettings) -> None:
-        if settings.pretrained and not settings.weights:
-            with self.clock.paused():
-                fetch_weights(settings.backbone)
-
     def train(self, name: str, stop_when_late: bool = False) -> None:
         def watch() -> None:
             if stop_when_late and self.left(LIMIT) < 0:
                 raise TimeoutError("the budget has run out")
 
         started, settings, folds = self.clock.spent, self.plan.recipe.members[name], self.missing(name)
-        self.download(settings)
+        download(settings, self.clock)
         self.save()
         trainer = Trainer(name, settings, self.job.data, self.job.device)
         trainer.tick = watch
@@ -110,4 +108,4 @@ class Spender:
 def _closing_seconds(recipe: Recipe, logits: int) -> float:
     """Tuning and the report, as timed on two cores: a fixed part, the bootstrap, and each trial of each member."""
     trials = (recipe.folds + 1) * recipe.trials * len(recipe.members)
-    return 2 + 3e-5 * logits + trials * (1e-3 + 2e-8 * logits)
+    return 3 + 3e-5 * logits + trials * (1e-3 + 2e-8 * logits)

@@ -6,6 +6,7 @@ from synthvote.budget.spender import LATE, WORTH_AN_UPGRADE, Spender
 from synthvote.budget.upgrades import buy_upgrades, open_upgrades
 from synthvote.console import duration, say
 from synthvote.train import Job
+from synthvote.weights import download
 
 # Covers the next attempt's own timing of the machine, and its noise.
 MARGIN = 1.25
@@ -45,7 +46,7 @@ def _plan_and_train(spender: Spender, names: list[str]) -> None:
             f"the least that would do is --budget {write_duration(MARGIN * (LATE * budget + lacking))}"
         )
     for settings in members.values():  # so that a failed download does not come after an hour of training
-        spender.download(settings)
+        download(settings, spender.clock)
     waiting = sorted(names, key=lambda name: fitter.seconds({name: members[name]}))
     spender.adopt("Plan", {name: members[name] for name in waiting})
     if more_to_buy and spender.left() - fitter.seconds(members) > WORTH_AN_UPGRADE * budget:

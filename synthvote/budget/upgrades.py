@@ -19,7 +19,9 @@ from synthvote.budget.fitting import USEFUL_SIZE, Shares
 from synthvote.budget.spender import Spender
 from synthvote.console import say
 from synthvote.recipe import upgrade_layer
-from synthvote.tune import complete_members, out_of_fold
+from synthvote.tune import complete_members
+from synthvote.validation import out_of_fold
+from synthvote.weights import download
 
 # Below this an upgrade would hardly differ from the member that it builds on.
 LEANEST_UPGRADE: Shares = {"size_share": USEFUL_SIZE, "work_share": 0.25}
@@ -70,7 +72,7 @@ def open_upgrades(spender: Spender) -> list[str]:
         parent = plan.recipe.upgrades[name]["after"]
         own, before = (spender.resolver(upgrade_layer(asked, each))() for each in (name, parent))
         before = plan.recipe.members.get(parent, before)
-        crops_show_all = own.view.fit == "crop" and int(own.size) >= plan.dataset.side
+        crops_show_all = own.view.fit == "crop" and int(own.size) >= plan.side
         return not crops_show_all and own.model_dump(exclude=SIZE_RULE) != before.model_dump(exclude=SIZE_RULE)
 
     return [name for name in plan.recipe.upgrades if name not in plan.recipe.members and adds_something(name)]
@@ -108,7 +110,7 @@ def _market(spender: Spender, offered: list[str]) -> Market:
 def _buy(spender: Spender, market: Market, name: str, more_to_buy: bool) -> None:
     ledger, recipe = spender.ledger, spender.plan.recipe
     asked = {name: upgrade_layer(spender.plan.record["asked"], name)}
-    spender.download(spender.resolver(asked[name])())
+    download(spender.resolver(asked[name])(), spender.clock)
     given = [member for member in recipe.members if member not in ledger.bought]
     for fold in range(recipe.folds):
         earned = ledger.earned.setdefault(str(fold), [])

@@ -74,9 +74,11 @@ def test_inference_holds_only_a_few_images_at_once(detection, detection_run, mon
     from folds.decode import decode
 
     engine, decoded, waiting = synthvote.load(detection_run), [], []
-    score = engine._score
+    score = engine._probabilities
     monkeypatch.setattr("models.inference.MOST_VIEWS", 4)
     monkeypatch.setattr("models.pixels.decode", lambda file: decoded.append(file) or decode(file))
-    monkeypatch.setattr(engine, "_score", lambda shown: waiting.append(len(decoded) - 4 * len(waiting)) or score(shown))
+    monkeypatch.setattr(
+        engine, "_probabilities", lambda shown: waiting.append(len(decoded) - 4 * len(waiting)) or score(shown)
+    )
     assert len(engine.predict(detection / "train")) == len(decoded) == 60
     assert max(waiting) <= 8

@@ -80,8 +80,8 @@ def test_evaluate_scores_the_test_split_under_every_condition(cli, detection, de
     cli("evaluate", detection, "--run", detection_run)
     score = read(detection_run / "evaluation.json")
     clean, *others = (part["auc"] for part in score["conditions"].values())
-    assert (score["images"], score["trained_on"], len(others)) == (16, 0, 14)
-    assert score["final_score"] == pytest.approx(clean / 2 + np.mean(others) / 2)
+    assert (score["images"], score["trained_on"], len(others)) == (16, 0, 18)
+    assert score["final_score"] == pytest.approx(clean / 2 + np.mean(others[:14]) / 2)
     assert "60 of these images were trained on" in cli("evaluate", detection / "train", "--run", detection_run).out
 
 

@@ -1,0 +1,93 @@
+"""The images behind the numbers: confused pairs, confident mistakes and likely label errors."""
+
+import base64
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from folds.decode import decode
+from submissions.scorecard import sources
+from synthvote.run_folder import RunFolder
+from synthvote.validation import CrossFitted
+
+SHOWN, SIDE = 8, 144
+# Every view of a likely label error is called another class, and its own gets less than this on average.
+DOUBTED = 0.1
+
+
+@dataclass(frozen=True)
+class Example:
+    """`picture` is a data URL, or empty if the file is gone."""
+
+    path: str
+    picture: str
+    label: str
+    called: str
+    confidence: float
+    condition: str
+
+
+class Examples:
+    def __init__(self, run: RunFolder, saved: CrossFitted, typical: np.ndarray) -> None:
+        self.saved, self.rows, self.typical = saved, saved.rows, typical
+        self.table, self.classes, files = run.folds(), run.classes(), run.image_files()
+        self.picture: Callable[[int], str] = cache(lambda image: _thumbnail(files[image]))
+        self.sources = sources(self.rows, self.classes, self.table["generator"].to_numpy()[saved.images])
+        self.confidence = self.rows.probabilities[np.arange(len(self.rows)), self.rows.decision]
+
+    def confused(self, generator: str, called: str, both_ways: bool) -> list[Example]:
+        chosen = np.full(len(self.rows), False)
+        for source, answer in [(generator, called), *[(called, generator)] * both_ways]:
+            own = self.sources[source][1]
+            chosen[own] = self.rows.decision[own] == self.classes.names.index(answer)
+        return self._surest(chosen & self.typical)
+
+    def mistakes(self) -> dict[str, list[Example]]:
+        wrong = self.rows.decision != self.rows.truth
+        if not self.classes.detection:
+            return {"Most confident mistakes": self._surest(wrong)}
+        return {
+            "Most confident false positives": self._surest(wrong & (self.rows.truth == 0)),
+            "Most confident false negatives": self._surest(wrong & (self.rows.truth == 1)),
+        }
+
+    def label_errors(self) -> tuple[int, list[Example]]:
+        """How many images look mislabelled, and the clearest."""
+        rows = self.rows
+        views = pd.DataFrame({"own": rows.probabilities[np.arange(len(rows)), rows.truth]})
+        by_image = views.assign(right=rows.decision == rows.truth).groupby(self.saved.images).transform("mean")
+        doubted = ((by_image["own"] < DOUBTED) & (by_image["right"] == 0)).to_numpy() & (rows.condition == 0)
+        return int(doubted.sum()), self._surest(doubted, most=2 * SHOWN)
+
+    def _surest(self, chosen: np.ndarray, most: int = SHOWN) -> list[Example]:
+        """One view of each image."""
+        ranked = np.flatnonzero(chosen)[np.argsort(-self.confidence[chosen], kind="stable")]
+        first_views = ranked[~pd.Series(self.saved.images[ranked]).duplicated().to_numpy()]
+        return [self._example(row) for row in first_views[:most]]
+
+    def _example(self, row: int) -> Example:
+        image, names = int(self.saved.images[row]), self.classes.names
+        return Example(
+            self.table["path"].iloc[image],
+            self.picture(image),
+            names[self.rows.truth[row]],
+            names[self.rows.decision[row]],
+            float(self.confidence[row]),
+            self.saved.conditions[self.rows.condition[row]],
+        )
+
+
+def _thumbnail(file: Path) -> str:
+    try:
+        image = Image.fromarray(decode(file))
+    except OSError:
+        return ""
+    image.thumbnail((SIDE, SIDE))
+    image.save(saved := io.BytesIO(), "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(saved.getvalue()).decode()

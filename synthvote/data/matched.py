@@ -1,0 +1,56 @@
+"""A matched copy of a data set: one size, one format, no metadata, neutral names and equally large classes."""
+
+from pathlib import Path
+
+import pandas as pd
+from PIL import Image
+from tqdm import tqdm
+
+from folds.dataset import read_training_set
+from folds.decode import decode
+from folds.shortcuts import DIMENSIONS, JPEG_HISTORY
+from folds.workers import in_batches, prepare
+from models.device import choose_device
+from models.probe import Probe
+from synthvote.console import say
+from synthvote.data.equalising import choose_equaliser
+from synthvote.data.reserve import reserved_rows
+from synthvote.files import encode, legible, staged
+from synthvote.recipe import check_recipe, read_recipe
+
+
+def write_matched_copy(data: Path, output: Path, group: str | None, seed: int, recipe: str) -> None:
+    if output.exists():
+        raise FileExistsError(f"{output} exists; name a new folder")
+    member = next(iter(check_recipe(read_recipe(recipe), recipe).members.values()))
+    dataset = read_training_set(data, group, any_order=True)
+    if output.resolve().is_relative_to(dataset.source.resolve()):
+        raise ValueError(f"{output} lies in {dataset.source}, where it would be read as a class; name another folder")
+    reserved = reserved_rows(dataset.rows)
+    rows = dataset.rows.drop(reserved.index).sample(frac=1, random_state=seed)
+    each = int(rows["label"].value_counts().reindex(dataset.classes.labels, fill_value=0).min())
+    if not each:
+        raise ValueError(f"a whole class of {data} belongs to the evaluation-only set {reserved.iloc[0]}")
+    # Generators take turns, so that the small ones are not the ones cut.
+    turns = rows.groupby(["label", "generator"]).cumcount().sort_values(kind="stable")
+    rows = rows.loc[turns.index].groupby("label").head(each).sample(frac=1, random_state=seed + 1)
+    equaliser = choose_equaliser(rows, DIMENSIONS | JPEG_HISTORY, lambda side: Probe(member, side, choose_device()))
+    paths = [f"images/{number:07}.{'jpg' if equaliser.quality else 'png'}" for number in range(len(rows))]
+
+    with staged(output) as draft:
+
+        def write(job: tuple[Path, str]) -> None:
+            Image.fromarray(equaliser.square(decode(job[0]))).save(draft / job[1], quality=equaliser.quality)
+
+        (draft / "images").mkdir(parents=True)
+        batches = in_batches(list(zip(rows["file"], paths, strict=True)), 64)
+        list(tqdm(prepare(write, batches, ahead=1), "writing", len(batches), leave=False))
+        table = pd.DataFrame({"path": paths}, rows.index).join(rows[["label", "generator", "group"]])
+        (draft / "labels.csv").write_bytes(encode(table.assign(original=rows["path"].map(legible)).to_csv(index=False)))
+        if dataset.classes.names != dataset.classes.labels:
+            by_label = sorted(zip(map(int, dataset.classes.labels), dataset.classes.names, strict=True))
+            names = [dict(by_label).get(label, str(label)) for label in range(by_label[-1][0] + 1)]
+            (draft / "sources.txt").write_bytes(encode("\n".join(names) + "\n"))
+    say(f"Wrote {output}: {each:,} images of each class, {equaliser}")
+    if len(reserved):
+        say(f"{len(reserved):,} evaluation-only images are left out")

@@ -1,0 +1,90 @@
+"""Sets that are marked as evaluation-only, and the check that keeps them out of training.
+
+The mark is kept twice. A note in the set's folder goes with it to any machine. The pictures' fingerprints, kept in the
+user's own settings folder, catch copies under any name.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import typer
+
+from folds.dataset import Dataset
+from folds.layouts import list_images
+from folds.messages import some
+from folds.scan import scan
+from synthvote.console import say
+from synthvote.data.audit import copies_in
+from synthvote.files import staged, write_text
+from synthvote.run_folder import digest
+
+NOTE = "EVALUATION_ONLY.txt"
+
+
+def reserve(images: Path) -> None:
+    files = list_images(images).rows["file"].tolist()
+    traits, record = scan(files), _record_of(images)
+    with staged(record) as draft, draft.open("wb") as file:
+        thumbnails = np.frombuffer(b"".join(traits["thumbnail"]), np.uint8).reshape(len(files), -1)
+        np.savez(file, source=str(images.resolve()), digests=traits["digest"].to_numpy(str), thumbnails=thumbnails)
+    if images.is_dir():
+        with contextlib.suppress(OSError):  # in a read-only folder, the fingerprints alone do the job
+            write_text(images / NOTE, f"synthvote does not train on the images in this folder.\n{record.name}\n")
+    say(f"{len(files):,} images in {images} are now evaluation-only; their fingerprints are in {record}")
+
+
+def release(images: Path) -> None:
+    """The note names the fingerprints, so they are found even if the folder has moved."""
+    note = (images / NOTE).read_text(errors="replace") if (images / NOTE).is_file() else ""
+    named = [record for record in _home().glob("*.npz") if record.name in note]
+    marks = {mark for mark in (_record_of(images), images / NOTE, *named) if mark.is_file()}
+    if not marks:
+        raise ValueError(f"{images} is not marked as evaluation-only")
+    for mark in marks:
+        mark.unlink()
+    say(f"{images} may be trained on again")
+
+
+def reserved_rows(rows: pd.DataFrame) -> pd.Series:
+    """For each of `rows` that may not be trained on, the evaluation-only set that it belongs to."""
+    folders = rows["file"].map(os.path.dirname)
+    owners = folders.map({folder: _noted(Path(folder).resolve()) for folder in folders.unique()}).astype(object)
+    for record in sorted(_home().glob("*.npz")):
+        try:
+            with np.load(record) as saved:
+                source, thumbnails = str(saved["source"]), list(map(bytes, saved["thumbnails"]))
+                marked = pd.DataFrame({"path": source, "digest": saved["digests"], "thumbnail": thumbnails})
+        except Exception as error:  # NumPy and zipfile each raise their own kinds
+            raise OSError(f"{record} is damaged; delete it, and reserve its set again") from error
+        owners[copies_in(marked, rows).index] = source
+    return owners.dropna()
+
+
+def without_reserved(dataset: Dataset, skip: bool) -> Dataset:
+    if not len(owners := reserved_rows(dataset.rows)):
+        return dataset
+    found = (
+        f"{len(owners):,} images of {dataset.source} are, or are copies of, the evaluation-only set {owners.iloc[0]}"
+    )
+    if not skip:
+        raise ValueError(
+            f"{found}: {some(dataset.rows['path'][owners.index])}; "
+            "leave them out with --set reserved=skip, or lift the mark with `synthvote reserve --undo`"
+        )
+    say(f"{found}, and are left out")
+    return dataset.without(owners.index)
+
+
+def _noted(folder: Path) -> str | None:
+    return next((str(place) for place in [folder, *folder.parents] if os.path.isfile(place / NOTE)), None)  # noqa: PTH113
+
+
+def _record_of(images: Path) -> Path:
+    return _home() / f"{digest(os.fsencode(images.resolve()))}.npz"
+
+
+def _home() -> Path:
+    return Path(os.environ.get("SYNTHVOTE_HOME") or typer.get_app_dir("synthvote")) / "evaluation-only"

@@ -1,0 +1,52 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+METRIC_NAMES = "robust_auc, auc, accuracy, balanced_accuracy, f1 or log_loss"
+
+Data = Annotated[Path, Argument(metavar="DATA", help="Class folders, a train/test tree, or a CSV of paths and labels.")]
+Run = Annotated[Path, Option("--run", metavar="DIR", help="The run folder.")]
+Recipe = Annotated[
+    str | None, Option(metavar="NAME|FILE", help="quick, default, gpu, a published recipe, or a TOML file.")
+]
+Budget = Annotated[str | None, Option(metavar="TIME", help="Make the best use of this time, as in 90s, 20m or 2h.")]
+Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any recipe key; repeatable.")]
+Folds = Annotated[int | None, Option(min=2, metavar="K", help="Number of folds.  [default: 5]")]
+Seed = Annotated[int | None, Option(min=0, metavar="N", help="Seed of folds, views and training.  [default: 0]")]
+Group = Annotated[str | None, Option(metavar="COLUMN", help="Rows with one value in this column share a fold.")]
+AiClass = Annotated[str | None, Option(metavar="LABEL", help="Which of two classes is AI, if their names do not say.")]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
+Metric = Annotated[str | None, Option(metavar="NAME", help=f"What final_score measures: {METRIC_NAMES}.")]
+Views = Annotated[
+    Literal["degraded", "clean"] | None, Option(help="What the test images are like.  [default: degraded]")
+]
+Like = Annotated[Path | None, Option(metavar="SAMPLE", help="Copy this sample submission's columns, ids and order.")]
+Values = Annotated[Literal["labels", "probabilities"] | None, Option(help="Default: what the run's metric takes.")]
+Fast = Annotated[bool, Option("--fast", help="Take the shortcuts that cost at most a point of score; prints the cost.")]
+Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
+Images = Annotated[Path, Argument(metavar="IMAGES", help="A folder, a CSV of paths, or one image.")]
+Saved = Annotated[
+    Path, Argument(metavar="PREDICTIONS", help="A .json or .csv submission, or evaluate's predictions.csv.")
+]
+Solution = Annotated[
+    Path | None,
+    Argument(metavar="[SOLUTION]", help="A CSV of ids and labels, or labelled folders; predictions.csv needs none."),
+]
+Split = Annotated[
+    Literal["images", "generators"] | None, Option(help="What the folds hold out, in detection.  [default: images]")
+]
+KeepShortcuts = Annotated[
+    bool, Option("--keep-shortcuts", help="Do not equalise size and JPEG history; for a test set that shares them.")
+]
+MeasureUnknown = Annotated[bool, Option("--unknown", help="Measure the answer 'unknown' by leaving generators out.")]
+Fpr = Annotated[
+    float | None,
+    Option(min=1e-6, max=0.999, metavar="RATE", help="False positives at --threshold fpr.  [default: 0.05]"),
+]
+Threshold = Annotated[
+    str | None, Option(metavar="P|NAME", help="Write labels, AI above this: a number, best, fpr or unseen.")
+]
+Calibration = Annotated[Path | None, Option(metavar="FILE", help="Apply what `synthvote calibrate` wrote.")]
