@@ -56,12 +56,13 @@ class Benchmark(argparse.Namespace):
         yield work, f"{plain:.0f} s", f"{kit:.0f} s", _times(plain / kit)
 
     def exact(self) -> Rows:
-        """Needs `train`. Both are whole commands."""
-        command = "predict", self.work / "plain", self.test_images, self.work / "plain.csv", "--workers", usable_cores()
+        """Needs `train`, or `--trained`. Both are whole commands."""
+        trained = self.trained or self.work
+        command = "predict", trained / "plain", self.test_images, self.work / "plain.csv", "--workers", usable_cores()
         printed, plain = python(self.baseline, *command)
         self.plain_rate, count = _rate(printed), _count(self.test_images)
-        synthvote("tune", "--run", self.work / "tuned")
-        kit = self._infer(self.test_images, self.work / "tuned")
+        synthvote("tune", "--run", trained / "tuned")
+        kit = self._infer(self.test_images, trained / "tuned")
         yield (
             f"Exact `infer` of those 15 models, {count:,} images",
             f"{plain:.0f} s",
@@ -194,6 +195,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=280, help="how many of the training images to fine-tune on")
     parser.add_argument("--size", type=int, default=128)
     parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--trained", type=Path, help="an earlier --work, whose fine-tuned models to infer with")
     parser.add_argument("--work", type=new_folder, required=True, help="a new folder")
     benchmark = parser.parse_args(namespace=Benchmark())
     benchmark.work.mkdir(parents=True)
