@@ -54,6 +54,8 @@ def logits_run(rows: int, members: int, classes: int, folder: Path) -> Path:
         {
             "recipe": vote | {"folds": FOLDS, "members": dict.fromkeys(names)},
             "classes": asdict(Classes(*[[str(label) for label in range(classes)]] * 2)),
+            "asked": {},
+            "root": "",
             "equaliser": {},
             "second_folds": None,
             "data": {"images": len(table)},

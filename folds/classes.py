@@ -45,7 +45,7 @@ class Classes:
             keys = [label_key(spelling) for spelling in spellings]
             if label_key(value) in keys:
                 return keys.index(label_key(value))
-        is_ai = _means_ai(value) if self.detection else None
+        is_ai = find_ai(value) if self.detection else None
         return None if is_ai is None else int(is_ai)
 
     def encode(self, values: Iterable[str], source: object) -> np.ndarray:
@@ -77,8 +77,9 @@ def find_classes(
     # Among numbers, a word is a slip such as `#DIV/0!`, and no class of its own.
     if slips := words if 0 < len(words) <= len(keys) - 2 else NO_LABEL.intersection(keys):
         raise ValueError(f"{source}: {some(repr(spellings[key]) for key in slips)} is no label like the others")
-    labels = [key if key.isdecimal() else spellings[key] for key in keys]
-    classes = Classes(labels, [names.get(label, label) for label in labels])
+    # `1.0` is a spreadsheet's doing, but `01` is the user's.
+    labels = [key if key.isdecimal() and not spellings[key].isdecimal() else spellings[key] for key in keys]
+    classes = Classes(labels, [names.get(label_key(label), label) for label in labels])
     if len(classes) < 2:
         raise ValueError(f"{source} has only one class, {labels[0]!r}; at least two are needed")
     if any_order:
@@ -98,7 +99,7 @@ def _ai_is_second(classes: Classes, source: object, ai_class: str | None) -> boo
         raise ValueError(f"--ai-class {ai_class!r} is not a class of {source}, which has {some(classes.names)}")
     flags = [IS_AI_FLAGS.get(label_key(name)) for name in classes.names]
     # Labels 1 and 2 are no pair of flags, so 1 need not be AI.
-    first, second = flags if None not in flags else map(_says_ai, classes.names)
+    first, second = flags if None not in flags else map(says_ai, classes.names)
     if first is second:
         raise ValueError(
             f"{source}: cannot tell whether {classes.names[0]!r} or {classes.names[1]!r} is the AI class; "
@@ -110,14 +111,18 @@ def _ai_is_second(classes: Classes, source: object, ai_class: str | None) -> boo
 def names_a_class(name: str) -> bool:
     """Whether a folder's name says, and says no more than, real or AI."""
     words = _words(name)
-    return 0 < len(words) <= 2 and _says_ai(name) is not None and words <= REAL_WORDS | AI_WORDS | {"images", "art"}
+    return 0 < len(words) <= 2 and says_ai(name) is not None and words <= REAL_WORDS | AI_WORDS | {"images", "art"}
+
+
+def says_real(name: str) -> bool:
+    return names_a_class(name) and says_ai(name) is False
 
 
 def contradicts(label: str, folder: str, labels: set[str]) -> bool:
     """Whether an image's label names another class than a folder that it lies in. `labels` holds every label's key."""
     is_flag = label_key(label) in IS_AI_FLAGS and labels <= IS_AI_FLAGS.keys()
     if names_a_class(folder) and (is_flag or names_a_class(label)):
-        return _means_ai(label) != _says_ai(folder)
+        return find_ai(label) != says_ai(folder)
     # Folders 0 and 1 may be shards, and `fake/` may hold every generator.
     is_class = label_key(folder) in labels and not folder.isdecimal() and not names_a_class(folder)
     return is_class and label_key(label) != label_key(folder)
@@ -126,15 +131,15 @@ def contradicts(label: str, folder: str, labels: set[str]) -> bool:
 def _names_real_images(name: str) -> bool:
     """`real_coco` does; `RealVisXL` and `Real-ESRGAN` are generators."""
     apart = re.split(r"[^a-z]+", name.lower())
-    says_real = names_a_class(name) or ("real" in apart and not any(word.endswith("gan") for word in apart))
-    return says_real and _says_ai(name) is False
+    has_the_word = names_a_class(name) or ("real" in apart and not any(word.endswith("gan") for word in apart))
+    return has_the_word and says_ai(name) is False
 
 
-def _means_ai(value: str) -> bool | None:
-    return IS_AI_FLAGS.get(label_key(value), _says_ai(value))
+def find_ai(value: str) -> bool | None:
+    return IS_AI_FLAGS.get(label_key(value), says_ai(value))
 
 
-def _says_ai(name: str) -> bool | None:
+def says_ai(name: str) -> bool | None:
     words = _words(name)
     if not words & (AI_WORDS | REAL_WORDS):
         return None

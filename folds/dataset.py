@@ -12,7 +12,8 @@ import pandas as pd
 from folds.classes import Classes, find_classes
 from folds.duplicates import number_copies
 from folds.layouts import list_labelled
-from folds.scan import scan
+from folds.listing import NO_HINTS, Hints, Listing
+from folds.scan import Scan, Unreadable, scan_readable
 from folds.splits import assign_folds, generator_groups, link
 
 
@@ -26,6 +27,7 @@ class Dataset:
     source: Path
     rows: pd.DataFrame
     classes: Classes
+    notes: list[str]
 
     @property
     def side(self) -> int:
@@ -40,11 +42,10 @@ class Dataset:
         return row.file.absolute().parents[len(Path(row.path).parts) - 1] if row else self.source
 
     def fingerprint(self) -> dict[str, str]:
-        """A digest per column, so that a change can be named. Where the files lie is no part of it."""
+        """A digest per column, so that a change can be named. The files' names and places are no part of it."""
         return {
             name: hashlib.sha256(json.dumps(self.rows[column].tolist()).encode()).hexdigest()[:16]
             for name, column in [
-                ("ids", "id"),
                 ("pixels", "digest"),
                 ("labels", "label"),
                 ("generators", "generator"),
@@ -79,22 +80,31 @@ class Dataset:
 
 
 def read_training_set(
-    source: Path, group: str | None = None, ai_class: str | None = None, any_order: bool = False
+    source: Path,
+    hints: Hints = NO_HINTS,
+    skip_unreadable: bool = False,
+    any_order: bool = False,
+    scan: Scan = scan_readable,
 ) -> Dataset:
     """With `any_order`, it need not be known which of two classes is AI."""
-    listing = list_labelled(source, "train", group)
-    classes = find_classes(listing.rows["label"], listing.class_names, listing.source, ai_class, any_order)
-    return _checked(listing.source, listing.rows, classes)
+    listing = list_labelled(source, "train", hints)
+    classes = find_classes(listing.rows["label"], listing.class_names, listing.source, hints.ai_class, any_order)
+    return _checked(listing, classes, skip_unreadable, scan).without(pd.Index([]))
 
 
-def read_test_set(source: Path, classes: Classes) -> Dataset:
+def read_test_set(source: Path, classes: Classes, hints: Hints, skip_unreadable: bool, scan: Scan) -> Dataset:
     """A labelled set in the terms of a trained run's classes."""
-    listing = list_labelled(source, "test")
-    return _checked(listing.source, listing.rows, classes)
+    return _checked(list_labelled(source, "test", hints), classes, skip_unreadable, scan)
 
 
-def _checked(source: Path, rows: pd.DataFrame, classes: Classes) -> Dataset:
-    rows = rows.assign(label=np.array(classes.labels)[classes.encode(rows["label"], source)])
-    rows = rows.join(scan(rows["file"].tolist()))
+def _checked(listing: Listing, classes: Classes, skip_unreadable: bool, scan: Scan) -> Dataset:
+    rows = listing.rows.assign(label=np.array(classes.labels)[classes.encode(listing.rows["label"], listing.source)])
+    traits, failures = scan(rows["file"].tolist())
+    if failures and (not skip_unreadable or traits.empty):
+        raise Unreadable(failures, len(rows), "skip" * (not traits.empty))
+    rows = rows.join(traits, how="inner").reset_index(drop=True)
     copies = number_copies(rows)
-    return Dataset(source, rows.assign(copy=copies, group=link((copies + 1).tolist(), rows["group"])), classes)
+    notes = [*listing.notes, *(f"Left out, since it cannot be read: {failure}" for failure in failures)]
+    return Dataset(
+        listing.source, rows.assign(copy=copies, group=link((copies + 1).tolist(), rows["group"])), classes, notes
+    )

@@ -1,96 +1,160 @@
-"""From a folder or a table to rows of images. To add a layout, produce the same columns as those here."""
+"""From a folder or a table to rows of images. To add a layout, make a `Listing` of it here."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import os
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import pandas as pd
 
 from folds import tables
-from folds.classes import contradicts, label_key, names_a_class
+from folds.classes import contradicts, label_key, names_a_class, says_real
 from folds.decode import is_image
-from folds.messages import some
+from folds.label_tables import from_table, has_labels, in_split, table_rows
+from folds.listing import NO_HINTS, SPLIT_NAMES, Hints, Listing, Split, choose_split, held_out_marks, split_of
+from folds.messages import legible, some
+from folds.trees import folder_rows, from_folders, visible
 
-Split = Literal["train", "test"]
-SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
-    "train": ("train", "training"),
-    "test": ("test", "testing", "val", "valid", "validation"),
-}
-
-
-@dataclass(frozen=True)
-class Listing:
-    """Images as rows of `id`, `path` (as the user knows it) and `file`; if labelled, `label`, `generator`, `group`."""
-
-    source: Path
-    rows: pd.DataFrame
-    class_names: dict[str, str] = field(default_factory=dict)
+# Among more folders than this, and with no test split, `train` is a kind of vehicle.
+MOST_BESIDE_TRAIN = 4
 
 
-def list_images(source: Path) -> Listing:
-    """Images to predict: one file, a table of paths, or everything below a folder."""
+def list_images(source: Path, hints: Hints = NO_HINTS, split: Split | None = None) -> Listing:
+    """Images to predict: one file, a table of paths, or everything below a folder; of all splits, or of one."""
     _check_exists(source)
     if source.is_dir():
-        return Listing(source, _folder_rows(source))
+        rows = folder_rows(source)
+        return Listing(source, rows[choose_split(held_out_marks(rows["path"], True), split)] if split else rows)
     if is_image(source):
-        return Listing(source, pd.DataFrame({"id": [source.name], "path": [source.name], "file": [source]}))
-    return Listing(source, _table_rows(_read_table(source)))
+        name = legible(source.name)
+        return Listing(source, pd.DataFrame({"id": [name], "path": [name], "file": [source]}))
+    rows = table_rows(table := _read_table(source), hints)
+    return Listing(source, rows[in_split(table, rows["path"], split)] if split else rows)
 
 
-def list_labelled(source: Path, split: Split, group: str | None = None) -> Listing:
+def list_labelled(source: Path, split: Split, hints: Hints = NO_HINTS) -> Listing:
     """Labelled images, sorted by id. Of a data set with its own splits, only `split` is read."""
     _check_exists(source)
-    found = _locate(source, split) if source.is_dir() else _read_table(source)
-    listing = _from_table(found, split, group) if isinstance(found, tables.Table) else _from_folders(found, group)
-    if isinstance(found, tables.Table) and source.is_dir():
-        _refuse_contradiction(listing)
-    return Listing(listing.source, listing.rows.sort_values("id", ignore_index=True), listing.class_names)
+    passed: list[Path] = []
+    found = _locate(source, split, hints, passed) if source.is_dir() else [_read_table(source)]
+    if isinstance(found, Path):
+        listing = from_folders(found, split, hints)
+        if hints.columns:
+            listing = _by_generator(listing, hints)
+    else:
+        listing = _joined([from_table(table, split, hints) for table in found])
+        if listing.rows.empty:
+            raise ValueError(f"{listing.source}: the split column leaves no {split} rows")
+        if source.is_dir():
+            _refuse_contradiction(listing)
+    if hints.real_classes:
+        listing = _real_or_ai(listing, hints, must_occur=split == "train")
+    notes = [f"Left out, as not the {split} split: {some(passed)}"] * bool(passed) + listing.notes
+    return replace(listing, rows=listing.rows.sort_values("id", ignore_index=True), notes=notes)
 
 
-def _locate(folder: Path, split: Split) -> tables.Table | Path:
-    """Step through wrapper and split folders, to a label table or to the parent of the class folders."""
-    entries = list(_visible(folder))
-    subfolders = [entry for entry in entries if entry.is_dir()]
-    label_tables = _label_tables(entries)
-    if table := _choose_table(label_tables, split):
-        return table
+def _locate(folder: Path, split: Split, hints: Hints, passed: list[Path]) -> list[tables.Table] | Path:
+    """Step through wrapper and split folders, to label tables or to the top of a tree of images.
+
+    The splits that are stepped past are added to `passed`.
+    """
+    subfolders = [entry for entry in visible(folder) if entry.is_dir()]
+    if found := _for_split(folder, _label_tables(folder, hints), split, passed):
+        return found
     by_name = {entry.name.lower(): entry for entry in subfolders}
-    if any(name in by_name for name in SPLIT_NAMES["train"] + SPLIT_NAMES["test"]):
+    has_train, has_test = (any(name in by_name for name in SPLIT_NAMES[each]) for each in SPLIT_NAMES)
+    if has_test or (has_train and len(subfolders) <= MOST_BESIDE_TRAIN):
         for name in SPLIT_NAMES[split]:
             if name in by_name:
-                return _locate(by_name[name], split)
+                passed += [entry for entry in subfolders if entry != by_name[name]]
+                return _locate(by_name[name], split, hints, passed)
         raise ValueError(f"{folder} has no {split} split; to use another on purpose, name its folder")
     if len(subfolders) == 1 and not names_a_class(subfolders[0].name):
-        inside = list(_visible(subfolders[0]))
+        inside = list(visible(subfolders[0]))
         if any(entry.suffix.lower() in tables.TABLE_SUFFIXES or entry.is_dir() for entry in inside):
-            return _locate(subfolders[0], split)
-    return folder
+            return _locate(subfolders[0], split, hints, passed)
+    return _for_split(folder, _tables_below(subfolders, hints), split, passed) or folder
 
 
-def _label_tables(entries: list[Path]) -> list[tables.Table]:
+def _tables_below(subfolders: list[Path], hints: Hints) -> list[tables.Table]:
+    """A table in every shard, as in NTIRE, or a folder of nothing but tables, as in WildFake."""
+    if any(names_a_class(folder.name) for folder in subfolders):
+        return []
+    found = {folder: own for folder in subfolders if (own := _label_tables(folder, hints))}
+    if found and not any(len(own) == len(list(visible(folder))) for folder, own in found.items()):
+        others = (folder for folder in subfolders if folder not in found and split_of(folder.name) != "test")
+        if lacking := [folder for folder in others if any(map(is_image, folder.rglob("*")))]:
+            raise ValueError(f"{some(lacking)} hold images but no label table, as {next(iter(found))} does")
+    return [table for own in found.values() for table in own]
+
+
+def _label_tables(folder: Path, hints: Hints) -> list[tables.Table]:
     found = []
-    for entry in entries:
-        if entry.suffix.lower() in tables.TABLE_SUFFIXES and "submission" not in entry.name.lower():
+    for entry in sorted(entry for suffix in ("*.[cC][sS][vV]", "*.[tT][sS][vV]") for entry in folder.glob(suffix)):
+        if not entry.name.startswith(".") and "submission" not in entry.name.lower():
             try:
                 table = tables.read_table(entry)
             except ValueError as error:
                 raise ValueError(f"{error}; it may be the folder's label table, so mend it or move it out") from None
-            if table.find(tables.PATH_COLUMNS) is not None and table.find(tables.LABEL_COLUMNS) is not None:
-                found.append(table)
+            found += [table] * has_labels(table, hints)
     return found
 
 
-def _choose_table(candidates: list[tables.Table], split: Split) -> tables.Table | None:
+def _for_split(folder: Path, candidates: list[tables.Table], split: Split, passed: list[Path]) -> list[tables.Table]:
     def named_for(table: tables.Table, wanted: Split) -> bool:
-        return table.file.stem.lower().startswith(SPLIT_NAMES[wanted])
+        return split_of(str(table.file.relative_to(folder))) == wanted
 
     other: Split = "test" if split == "train" else "train"
     fitting = [table for table in candidates if named_for(table, split)]
     fitting = fitting or [table for table in candidates if not named_for(table, other)]
-    if len(fitting) > 1:
+    fitting = [table for table in fitting if "test" in table.file.stem.lower() and split == "test"] or fitting
+    passed += [table.file for table in candidates if all(table is not kept for kept in fitting)]
+    if len({tuple(map(tables.column_key, table.header)) for table in fitting}) > 1:
         raise ValueError(f"several label tables: {some(table.file for table in fitting)}; name the one to use")
-    return fitting[0] if fitting else None
+    return fitting
+
+
+def _joined(parts: list[Listing]) -> Listing:
+    """Tables with the same columns and different images are parts of one."""
+    if len(parts) == 1:
+        return parts[0]
+    rows = pd.concat([part.rows for part in parts], ignore_index=True)
+    files = [os.path.abspath(file) for file in rows["file"]]  # noqa: PTH100
+    if len(set(files)) < len(files):
+        raise ValueError(f"several label tables: {some(part.source for part in parts)}; name the one to use")
+    top = Path(os.path.commonpath([*files, *(part.source.absolute() for part in parts)]))
+    paths = [Path(file).relative_to(top).as_posix() for file in files]
+    notes = [f"{len(parts)} label tables are read as one", *(note for part in parts for note in part.notes)]
+    rows = rows.assign(
+        id=rows["id"] if rows["id"].is_unique else paths, path=paths, file=[top / path for path in paths]
+    )
+    return Listing(top, rows, parts[0].class_names, notes)
+
+
+def _by_generator(listing: Listing, hints: Hints) -> Listing:
+    """Folders have no columns, but their generators can be made the classes."""
+    rows = listing.rows
+    if {role: name.lower() for role, name in hints.columns.items()} != {"label": "generator"}:
+        raise ValueError(
+            f"{listing.source} has no table with those columns; folders take only --column label=generator"
+        )
+    is_real = rows["label"].map({label: says_real(label) for label in rows["label"].unique()})
+    return replace(
+        listing, rows=rows.assign(label=rows["label"].where(is_real | (rows["generator"] == ""), rows["generator"]))
+    )
+
+
+def _real_or_ai(listing: Listing, hints: Hints, must_occur: bool) -> Listing:
+    """Detection, with the old classes as generators."""
+    rows, wanted = listing.rows, set(map(label_key, hints.real_classes))
+    names = {label: listing.class_names.get(label_key(label), label) for label in rows["label"].unique()}
+    keys = {label: {label_key(label), label_key(name)} for label, name in names.items()}
+    if must_occur and (absent := wanted.difference(*keys.values())):
+        raise ValueError(f"--real-class {some(absent)}: {listing.source} has the classes {some(names.values(), 12)}")
+    generators = rows["generator"].where(rows["generator"] != "", rows["label"].map(names))
+    labels = rows["label"].map(
+        {label: "real" if own & wanted or says_real(names[label]) else "ai" for label, own in keys.items()}
+    )
+    return replace(listing, rows=rows.assign(label=labels, generator=generators), class_names={})
 
 
 def _refuse_contradiction(listing: Listing) -> None:
@@ -105,109 +169,9 @@ def _refuse_contradiction(listing: Listing) -> None:
             )
 
 
-def _from_folders(root: Path, group: str | None) -> Listing:
-    rows = _folder_rows(root)
-    parts = rows["path"].str.split("/")
-    if len(loose := rows["path"][parts.str.len() == 1]):
-        raise ValueError(
-            f"{root}: {some(loose, 3)} must be in a class folder, or in a table with path and label columns"
-        )
-    rows["label"] = parts.str[0]
-    rows["generator"] = [steps[1] if len(steps) > 2 else "" for steps in parts]
-    _refuse_unread_levels(root, rows)
-    if group is not None and group.lower() != "generator":
-        raise ValueError(f"--group {group}: {root} has no table of labels, so its only group column is 'generator'")
-    rows["group"] = rows["generator"] if group else ""
-    return Listing(root, rows)
-
-
-def _refuse_unread_levels(root: Path, rows: pd.DataFrame) -> None:
-    """Read as `<class>/<generator>/`, these trees would give wrong labels or train on their test split."""
-    for folder in rows["path"].str.rpartition("/")[0].unique():
-        top, *lower = folder.split("/")
-        for name in lower:
-            if name.lower() in SPLIT_NAMES["test"] or (names_a_class(name) and not names_a_class(top)):
-                raise ValueError(
-                    f"{root / folder}: splits and classes must be the top folders, as in train/<class>/<generator>/; "
-                    "for this tree, give a table with path and label columns"
-                )
-
-
-def _folder_rows(root: Path) -> pd.DataFrame:
-    files = list(_walk(root, frozenset()))
-    if not files:
-        raise ValueError(f"{root} holds no images")
-    paths = [file.relative_to(root).as_posix() for file in files]
-    return pd.DataFrame({"id": paths, "path": paths, "file": files})
-
-
-def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in ancestors:  # a link loop
-        return
-    for entry in _visible(folder):
-        if entry.is_dir():
-            yield from _walk(entry, ancestors | {real})
-        elif is_image(entry):
-            yield entry
-
-
-def _visible(folder: Path) -> Iterator[Path]:
-    return (entry for entry in sorted(folder.iterdir()) if not entry.name.startswith((".", "__MACOSX")))
-
-
-def _from_table(table: tables.Table, split: Split, group: str | None) -> Listing:
-    rows = _table_rows(table)
-    rows["label"] = table.filled(table.require(tables.LABEL_COLUMNS, "label"))
-    rows["generator"] = table.cells(table.find(tables.GENERATOR_COLUMNS))
-    rows["group"] = table.cells(table.require((group,), "--group") if group else table.find(("group",)))
-    if group and not rows["group"].any():
-        raise ValueError(f"{table.file}: the --group column {group!r} is empty")
-    rows = rows[_in_split(table, split)]
-    if rows.empty:
-        raise ValueError(f"{table.file}: the split column leaves no {split} rows")
-    return Listing(table.file, rows, class_names(table.file))
-
-
-def _in_split(table: tables.Table, split: Split) -> pd.Series:
-    """Which rows belong to `split`: all of them, unless a split column marks some for training or testing."""
-    marks = pd.Series(table.cells(table.find(("split",)))).str.lower()
-    training, testing = marks.str.startswith("train"), marks.isin(SPLIT_NAMES["test"])
-    if not training.any():
-        return testing if split == "test" and testing.any() else ~testing
-    table.filled(table.require(("split",), "split"))  # a blank could mean either
-    if split == "train":
-        return training  # any other mark, such as `holdout`, keeps a row out
-    return testing if testing.any() else ~training
-
-
-def _table_rows(table: tables.Table) -> pd.DataFrame:
-    path_column = table.require(tables.PATH_COLUMNS + tables.ID_COLUMNS, "path")
-    paths = [path.replace("\\", "/") for path in table.filled(path_column)]
-    id_column = table.find(tables.ID_COLUMNS)
-    ids = pd.Series(paths if id_column is None else table.filled(id_column))
-    if len(repeated := ids[ids.duplicated()]):
-        raise ValueError(f"{table.file}, line {table.lines[repeated.index[0]]}: {repeated.iloc[0]!r} is listed twice")
-    root = _image_root(table.file, paths)
-    return pd.DataFrame({"id": ids, "path": paths, "file": [root / path for path in paths]})
-
-
-def _image_root(table: Path, paths: list[str]) -> Path:
-    """Paths are relative to the table's folder or, as in DLMMDD, to its parent."""
-    sample = paths[:: len(paths) // 100 + 1]
-    roots = table.parent, table.parent.resolve().parent
-    return max(roots, key=lambda root: sum((root / path).is_file() for path in sample))
-
-
-def class_names(table: Path) -> dict[str, str]:
-    """DLMMDD's `sources.txt`, beside the table, names class 0 on its first line, and so on."""
-    file = table.parent / "sources.txt"
-    names = filter(None, map(str.strip, tables.read_text(file).splitlines())) if file.is_file() else []
-    return {str(label): name for label, name in enumerate(names)}
-
-
 def _read_table(file: Path) -> tables.Table:
     if file.suffix.lower() not in tables.TABLE_SUFFIXES:
-        raise ValueError(f"{file} is neither a folder nor a .csv or .tsv table; unpack an archive first")
+        raise ValueError(f"{file} is no folder, .csv or .tsv table, Parquet file, tar or zip")
     return tables.read_table(file)
 
 

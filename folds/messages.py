@@ -13,3 +13,8 @@ def some(items: Iterable[object], most: int = 5) -> str:
 def first_sentence(error: Exception) -> str:
     """Of a library's error, whose advice is rarely meant for our user."""
     return str(error).strip().partition("\n")[0].partition(". ")[0]
+
+
+def legible(name: str) -> str:
+    """With the bytes of a file name that is not UTF-8 spelt out, since tables, JSON and pages cannot hold them."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -22,6 +22,8 @@ from folds.workers import in_batches, prepare
 CHUNK = 256
 # Every file of its format has these, so they are no metadata.
 FORMAT_KEYS = {"jfif", "jfif_version", "jfif_unit", "jfif_density", "loop", "background", "timestamp", "duration"}
+# `scan_readable`, or a form of it that remembers.
+Scan = Callable[[Sequence[Path]], tuple[pd.DataFrame, list[str]]]
 Found = TypeVar("Found")
 
 
@@ -40,32 +42,47 @@ class Traits(NamedTuple):
     jpeg_subsampling: int = -1
 
 
+class Unreadable(OSError):
+    """`failures` names every file, and why it cannot be read."""
+
+    def __init__(self, failures: list[str], among: int, choices: str = "") -> None:
+        advice = f"; mend them, or pass --on-unreadable {choices}" * bool(choices)
+        super().__init__(f"cannot read {len(failures):,} of {among:,} images: {some(failures)}{advice}")
+        self.failures = failures
+
+
 def scan(files: Sequence[Path]) -> pd.DataFrame:
     """The `Traits` of each file."""
-    return pd.DataFrame(_for_each(_describe, files))
+    traits, failures = scan_readable(files)
+    if failures:
+        raise Unreadable(failures, len(files))
+    return traits
 
 
-def check_readable(files: Sequence[Path]) -> None:
-    _for_each(lambda file: decode(file).shape, files)
+def scan_readable(files: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
+    """The `Traits` of those that can be read, indexed by their place in `files`; and why the others cannot."""
+    found, failures = _for_each(_describe, files)
+    return pd.DataFrame(list(found.values()), list(found), Traits._fields), failures
 
 
-def _for_each(read: Callable[[Path], Found], files: Sequence[Path]) -> list[Found]:
-    """Names every unreadable file at once."""
+def find_unreadable(files: Sequence[Path]) -> list[str]:
+    return _for_each(lambda file: decode(file).shape, files)[1]
 
-    def attempt(file: Path) -> Found | OSError:
+
+def _for_each(read: Callable[[Path], Found], files: Sequence[Path]) -> tuple[dict[int, Found], list[str]]:
+    def attempt(file: Path) -> Found | str:
         try:
             return read(file)
         except OSError as error:
-            return error
+            return str(error)
 
-    found = []
+    results = []
     with tqdm(total=len(files), desc="checking", leave=False) as bar:
         for chunk in prepare(attempt, in_batches(files, CHUNK), ahead=1):
-            found += chunk
+            results += chunk
             bar.update(len(chunk))
-    if failures := [result for result in found if isinstance(result, OSError)]:
-        raise OSError(f"cannot read {len(failures):,} of {len(files):,} images: {some(failures, most=20)}")
-    return [result for result in found if not isinstance(result, OSError)]
+    found = {row: result for row, result in enumerate(results) if not isinstance(result, str)}
+    return found, [result for result in results if isinstance(result, str)]
 
 
 def _describe(file: Path) -> Traits:

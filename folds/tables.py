@@ -10,18 +10,20 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from folds.listing import ROLES
 from folds.messages import some
 
 TABLE_SUFFIXES = {".csv", ".tsv"}
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 20
+MOST_TEXT_BYTES = 2**32
 FORMULA_SIGNS = "=", "+", "-", "@", "\t", "\r"
 
 # Column names by role, most telling first. Case, spaces and punctuation do not matter.
 PATH_COLUMNS = ("path", "image_path", "file_path", "img_path", "file_name", "image_name", "image", "img", "file")
 ID_COLUMNS = ("id", "image_id", "img_id", "row_id")
 LABEL_COLUMNS = ("label", "y", "target", "class", "labels", "class_name", "is_fake", "is_ai", "fake", "generated")
-GENERATOR_COLUMNS = ("generator", "architecture", "model_name", "model", "source")
+GENERATOR_COLUMNS = ("generator", "model_name", "model", "architecture", "source")
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,9 @@ class Table:
     def require(self, names: tuple[str, ...], role: str) -> int:
         column = self.find(names)
         if column is None:
-            raise ValueError(
-                f"{self.file} has no {role} column: expected one named {some(names)}; found {some(self.header, 10)}"
-            )
+            flag = f"; name it with --column {role}=NAME" * (role in ROLES)
+            names_found = f"expected one named {some(names)}; found {some(self.header, 10)}"
+            raise ValueError(f"{self.file} has no {role} column: {names_found}{flag}")
         return column
 
     def cells(self, column: int | None) -> list[str]:
@@ -66,6 +68,8 @@ def column_key(name: str) -> str:
 
 
 def read_text(file: Path) -> str:
+    if file.stat().st_size > MOST_TEXT_BYTES:
+        raise ValueError(f"{file} is larger than the limit of {MOST_TEXT_BYTES:,} bytes")
     try:
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

@@ -1,6 +1,7 @@
 """Work on images, spread over the cores. Threads will do, since codecs and filters let go of the interpreter."""
 
 import functools
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,8 +17,12 @@ SLICES_PER_CORE = 4
 
 @functools.cache
 def usable_cores() -> int:
-    """Within the process's affinity and its container's quota."""
-    return joblib.cpu_count()
+    """Within the process's affinity and its container's quota, and shared with torchrun's other ranks."""
+    return max(1, joblib.cpu_count() // local_ranks())
+
+
+def local_ranks() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def in_batches(jobs: Sequence[Job], size: int) -> list[Sequence[Job]]:

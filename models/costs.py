@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -100,7 +101,7 @@ class Costs:
         seeded(data.images.seed, "timing").shuffle(trainer.features.images)
         rows, features = trainer.features.shape
         table = np.lib.stride_tricks.as_strided(np.zeros(features, np.float16), (rows, features), (0, 2))
-        batch = _seconds_per_tick(trainer, lambda: trainer.extract_features(table), self.patience)
+        batch = _seconds_per_tick(trainer, lambda: deque(trainer.extract_features(0, rows), 0), self.patience)
         trainer.features.table = table
         step = _seconds_per_tick(trainer, lambda: trainer.train(0), TIMED_HEAD_SECONDS)
         return Speed(

@@ -11,6 +11,7 @@ from torch import nn
 
 from folds.workers import usable_cores
 from models.layers import PointwiseLinear, use_int8
+from models.team import ALONE, Team
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Module = TypeVar("Module", bound=nn.Module)
@@ -23,6 +24,7 @@ class Device:
     training: bool = True
     int8: bool = False
     graphs: bool = False
+    team: Team = ALONE
 
     @property
     def precision(self) -> str:

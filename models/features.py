@@ -1,6 +1,6 @@
 """A frozen member's features: one pass of its trunk, for all folds and epochs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -37,16 +37,20 @@ class Features:
         self.batcher = Batcher(device, int(settings.size))
         self.use(np.empty((0, width), np.float16))
 
-    def fill(self, table: np.ndarray, title: str, tick: Callable[[], None]) -> None:
-        showings, size, done = self.settings.showings, self.batcher.size, 0
-        views = range(0, min(self.simulated_from, len(table)), showings)
-        batches = in_batches(views, max(1, size // showings)) + in_batches(range(self.simulated_from, len(table)), size)
-        with tqdm(total=len(table), desc=title, unit="view", leave=False) as bar:
-            for batch in prepare(self._squares_from, batches, self.device.batches_ahead):
-                squares = [square for part in batch for square in part][: len(table) - done]
-                table[done : done + len(squares)] = self._through_trunk(squares).cpu().numpy()
-                done += len(squares)
-                bar.update(len(squares))
+    def extract(self, start: int, stop: int, title: str, tick: Callable[[], None]) -> Iterator[np.ndarray]:
+        """The rows in blocks, each made by one rank of the team. `start` must be where an earlier block ended."""
+        showings, size, team = self.settings.showings, self.batcher.size, self.device.team
+        views = range(start, min(self.simulated_from, stop), showings)
+        batches = in_batches(views, max(1, size // showings))
+        batches += in_batches(range(max(start, self.simulated_from), stop), size)
+        own = prepare(self._squares_from, batches[team.rank :: team.size], self.device.batches_ahead)
+        with tqdm(total=stop, initial=start, desc=title, unit="view", leave=False) as bar:
+            for turn in in_batches(batches, team.size):
+                squares = [square for part in next(own, []) for square in part]
+                blocks = team.gather(self._through_trunk(squares).cpu().numpy() if squares else np.empty(0))
+                for batch, block in zip(turn, blocks, strict=False):
+                    yield block[: stop - batch[0]]
+                    bar.update(len(block))
                 tick()
 
     def use(self, table: np.ndarray) -> None:

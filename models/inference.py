@@ -1,7 +1,7 @@
 """Batched logits. Pixels are decoded once for all members, and a trunk runs once for all its folds."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
@@ -59,12 +59,33 @@ class Member:
         return torch.stack([top(*handover) for handover in handovers for top in self.tops]).mean(0)
 
 
-def show_views(images: Images, views: Iterable[tuple[int, str]], ways: Collection[Way]) -> Iterator[list[Shown]]:
-    """The squares of views given as (image, condition), a few at a time, made while the last few are scored."""
-    views = iter(views)
+def show_views(
+    images: Images, views: Iterable[tuple[int, str]], ways: Collection[Way], unread: dict[int, str] | None = None
+) -> Iterator[list[Shown]]:
+    """The squares of views given as (image, condition), a few images at a time, made while the last few are scored.
+
+    Given `unread`, an image that cannot be read is noted there, and its views are empty.
+    """
     size = sum(3 * way.size**2 * way.view.test_count for way in ways)
     count = min(max(1, MOST_BYTES // size), MOST_VIEWS)
-    chunks = iter(lambda: list(islice(views, count - count % 64 or count)), [])  # whole batches need no padding
-    by_image = ([(row, [name for _, name in same]) for row, same in groupby(chunk, itemgetter(0))] for chunk in chunks)
-    for chunk in prepare(lambda job: images.for_testing(*job, ways), by_image, ahead=1):
+
+    def chunks() -> Iterator[list[tuple[int, list[str]]]]:
+        chunk, filled = [], 0
+        for row, same in groupby(views, itemgetter(0)):
+            chunk.append((row, [condition for _, condition in same]))
+            if (filled := filled + len(chunk[-1][1])) >= (count - count % 64 or count):  # whole batches need no padding
+                yield chunk
+                chunk, filled = [], 0
+        yield from [chunk] * bool(chunk)
+
+    def show(job: tuple[int, list[str]]) -> list[Shown]:
+        try:
+            return images.for_testing(*job, ways)
+        except OSError as error:
+            if unread is None:
+                raise
+            unread[job[0]] = str(error)
+            return [{} for _ in job[1]]
+
+    for chunk in prepare(show, chunks(), ahead=1):
         yield [shown for image in chunk for shown in image]

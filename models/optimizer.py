@@ -27,6 +27,8 @@ class Optimizer:
 
     @torch.no_grad()
     def step(self) -> None:
+        # Data-parallel training, as DistributedDataParallel does it; its hooks would not survive a recorded step.
+        self.device.team.average([parameter.grad for parameter in self.parameters if parameter.grad is not None])
         if self.settings.clip:
             self.scaler.unscale_(self.adam)
             nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)

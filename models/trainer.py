@@ -16,6 +16,7 @@ from models.features import Features
 from models.inference import Member, show_views
 from models.pixels import Draw, seeded
 from models.settings import MemberSettings
+from models.snapshots import Keeper
 from models.stages import Handover
 from models.training import DIVERGED, Samples, fit
 
@@ -48,24 +49,26 @@ class Trainer:
         """Of all folds, with the trunk counted once."""
         return count_parameters(self.trunk, [self.untrained] * (int(self.data.folds.max()) + 1))
 
-    def extract_features(self, table: np.ndarray) -> None:
+    def extract_features(self, start: int, stop: int) -> Iterator[np.ndarray]:
         self.device.place_frozen(self.trunk)
-        self.features.fill(table, f"{self.name} features", self.tick)
+        return self.features.extract(start, stop, f"{self.name} features", self.tick)
 
-    def train(self, fold: int, second: bool = False) -> TrainedFold:
+    def train(self, fold: int, second: bool = False, keeper: Keeper | None = None) -> TrainedFold:
         data, device, settings = self.data, self.device, self.settings
         split, title = data.split(fold, second), f"{self.name} {'second ' * second}fold {fold}"
         rng = seeded(data.images.seed, "fold", fold)
         torch.manual_seed(int(rng.integers(2**31)))
         trunk, top = device.place_frozen(self.trunk), device.place(copy.deepcopy(self.untrained))
         samples = (self._feature_samples if settings.frozen else self._pixel_samples)(split.trained)
-        history = fit(top, samples, settings, device, rng, title, self.tick)
+        history = fit(top, samples, settings, device, rng, title, self.tick, keeper)
         held = np.flatnonzero(split.held[data.view_images])
         if settings.frozen:
             logits = self._feature_logits(top, held)
         else:
             member = Member(settings, trunk, [top], device, settings.validated_flips)
-            logits = np.concatenate(list(map(member.logits, show_views(data.images, data.views(held), [member.way]))))
+            own = data.views(np.array_split(held, device.team.size)[device.team.rank])
+            parts = device.team.gather(list(map(member.logits, show_views(data.images, own, [member.way]))))
+            logits = np.concatenate([chunk for part in parts for chunk in part])
         if not np.isfinite(logits).all():
             raise ValueError(f"{title}: the trained model's logits are not finite; {DIVERGED}")
         return TrainedFold(top, history, held, logits.astype(np.float32))

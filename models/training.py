@@ -11,6 +11,7 @@ from torch.nn.functional import cosine_similarity, cross_entropy
 from tqdm import tqdm
 
 from augment.mixup import mixup
+from models import snapshots
 from models.detector import Top
 from models.device import Device
 from models.optimizer import Optimizer
@@ -46,8 +47,10 @@ def fit(
     rng: np.random.Generator,
     title: str,
     tick: Callable[[], None] = lambda: None,
+    keeper: snapshots.Keeper | None = None,
 ) -> list[dict[str, float]]:
     """Train `top` in place and return each epoch's loss. The last epoch is kept, so no validation row has a say."""
+    team, keeper = device.team, keeper or snapshots.Keeper()
     epochs, classes = int(settings.epochs), top.classes
     steps, batch_size = epoch_shape(len(samples.labels), settings)
     optimizer = Optimizer(top, settings, device, epochs * steps // settings.accumulate)
@@ -55,6 +58,9 @@ def fit(
 
     def batches(epoch: int, count: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         numbers = balanced_draw(samples.labels, steps * batch_size, rng).reshape(steps, batch_size)[:count]
+        # A run of each batch, since the classes take turns: every second sample would be all of one class.
+        each = max(2, batch_size // team.size)
+        numbers = np.roll(numbers, -team.rank * each, 1)[:, :each]
         for inputs, batch in zip(samples.load(epoch, numbers), numbers, strict=True):
             yield inputs, device.upload(one_hot[samples.labels[batch]])
 
@@ -74,13 +80,14 @@ def fit(
     # A recording cannot hold checkpointing, nor whatever an unknown model does in Python.
     recordable = not settings.checkpointing and all(isinstance(stage, Stage) for stage in top.stages)
     record_after = warm_up_steps(settings.accumulate) if device.graphs and recordable else None
-    stepper, history = Stepper(backward, optimizer.forget, record_after), []
+    stepper = Stepper(backward, optimizer.forget, record_after)
     device.ready_for_training(top.train())
     if settings.frozen:  # its features never move, so they are measured once
         settle_norms()
-    with tqdm(total=epochs * steps, desc=title, unit="step", leave=False) as bar:
-        for epoch in range(epochs):
-            if epoch == settings.frozen_epochs:
+    history = snapshots.restore(last, top, optimizer, rng) if (last := team.leaders(keeper.last())) else []
+    with tqdm(total=epochs * steps, initial=len(history) * steps, desc=title, unit="step", leave=False) as bar:
+        for epoch in range(len(history), epochs):
+            if epoch >= settings.frozen_epochs and not backbone_learns:
                 backbone_learns = True
                 stepper.start_over()
             total = torch.zeros((), device=device.target)
@@ -88,16 +95,20 @@ def fit(
                 total += stepper(*mixup(*batch, settings.mixup, rng))
                 if step % settings.accumulate == 0:
                     optimizer.step()
-                if (step % STEPS_PER_CHECK == 0 or step == steps) and not total.isfinite():
-                    raise ValueError(f"{title}: the loss is not finite in epoch {epoch + 1}; {DIVERGED}")
+                if step % STEPS_PER_CHECK == 0 or step == steps:
+                    team.average([total])
+                    if not total.isfinite():
+                        raise ValueError(f"{title}: the loss is not finite in epoch {epoch + 1}; {DIVERGED}")
                 bar.update()
                 tick()
             history.append({"epoch": epoch + 1, "loss": total.item() / steps})
             bar.set_postfix(loss=f"{history[-1]['loss']:.3f}", refresh=False)
+            keeper.offer(lambda: snapshots.take(top, optimizer, rng, history))
     stepper.start_over()  # frees the recording's memory
     optimizer.finish()
     if not settings.frozen:
         settle_norms()
+        team.average([buffer for name, buffer in top.named_buffers() if "running_" in name])
     top.eval()
     return history
 

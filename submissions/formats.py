@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 
 from folds.classes import Classes, label_key
-from folds.layouts import Listing
-from folds.messages import some
+from folds.listing import Listing
+from folds.messages import legible, some
 from folds.tables import as_csv
 from submissions.matching import match, refuse_repeats
 from submissions.sheets import Sheet, read_sheet
@@ -36,7 +36,7 @@ class Form:
     separator: str = ","
     for_people: bool = False
 
-    def fill(self, probabilities: np.ndarray, decisions: np.ndarray) -> str:
+    def fill(self, probabilities: np.ndarray, decisions: np.ndarray, without: Collection[int] = ()) -> str:
         """The file's text. Raises rather than hand in a missing, repeated or non-finite row."""
         if not len(probabilities) == len(decisions) == len(self.rows) == len(set(self.images)):
             raise ValueError(f"{len(probabilities):,} predictions for {len(self.rows):,} rows; nothing was written")
@@ -46,7 +46,7 @@ class Form:
         for column, answer in self.answers.items():
             for row, cell in zip(rows, answer(probabilities, decisions), strict=True):
                 row[column] = cell
-        return WRITERS[self.suffix](self, rows)
+        return WRITERS[self.suffix](self, [row for number, row in enumerate(rows) if number not in without])
 
     def widened(self, columns: Mapping[str, list]) -> "Form":
         """With more columns, filled in already; such a file is for people, so its text stays text in a spreadsheet."""
@@ -111,7 +111,7 @@ def rewrite_form(output: Path, saved: Sheet, classes: Classes, as_labels: bool) 
 
 def _like(suffix: str, sample: Sheet, images: Listing, classes: Classes, values: Values, asked: Values | None) -> Form:
     table = sample.table
-    locations = [file.absolute().as_posix() for file in images.rows["file"]]
+    locations = [legible(file.absolute().as_posix()) for file in images.rows["file"]]
     names = images.rows["id"].tolist(), images.rows["path"].tolist(), locations
     chosen = match(sample.ids, table.file, *names, among=images.source)
     if columns := sample.class_columns(classes):
@@ -137,7 +137,7 @@ def _for_one_column(classes: Classes, values: Values, asked: Values | None) -> V
 
 
 def _label(spellings: list[str]) -> Answer:
-    cells = [int(label) if label.isdecimal() else label for label in [*spellings, UNKNOWN]]
+    cells = [int(label) if label.isdecimal() and label == str(int(label)) else label for label in [*spellings, UNKNOWN]]
     return lambda probabilities, decisions: [cells[decision] for decision in decisions]
 
 

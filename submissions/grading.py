@@ -8,7 +8,8 @@ import numpy as np
 
 from folds import tables
 from folds.classes import REAL_OR_AI, Classes, find_classes, label_key
-from folds.layouts import class_names, list_labelled
+from folds.label_tables import class_names
+from folds.layouts import list_labelled
 from folds.messages import some
 from folds.splits import link
 from submissions.intervals import interval

@@ -1,5 +1,6 @@
 """Finding the image that a competition's id stands for."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
@@ -60,7 +61,8 @@ class _Finder:
 
 
 def _tails(name: str) -> list[str]:
-    steps = name.strip().replace("\\", "/").removeprefix("./").split("/")
+    name = re.sub(r"^(\d+)[.,]0+$", r"\1", name.strip())  # a spreadsheet's 12.0
+    steps = name.replace("\\", "/").removeprefix("./").split("/")
     return ["/".join(steps[start:]) for start in range(len(steps))]
 
 

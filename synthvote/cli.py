@@ -19,6 +19,7 @@ from synthvote.options import (
     Assignments,
     Budget,
     Calibration,
+    Columns,
     Data,
     Device,
     Fast,
@@ -31,15 +32,19 @@ from synthvote.options import (
     Like,
     MeasureUnknown,
     Metric,
+    OnUnreadable,
+    RealClass,
     Recipe,
     Run,
     Saved,
     Seed,
+    Skipping,
     Solution,
     Split,
     Threshold,
     Values,
     Views,
+    hints,
 )
 
 if TYPE_CHECKING:
@@ -88,6 +93,9 @@ def run_all(
     seed: Seed = None,
     group: Group = None,
     ai_class: AiClass = None,
+    real: RealClass = None,
+    columns: Columns = None,
+    on_unreadable: OnUnreadable = "stop",
     split: Split = None,
     keep_shortcuts: KeepShortcuts = False,
     unknown: MeasureUnknown = False,
@@ -106,8 +114,11 @@ def run_all(
 
     settings = _with_flags(assignments, keep_shortcuts, unknown, folds=folds, seed=seed, split=split)
     settings = _with_flags(settings, metric=metric, views=views, false_positive_rate=fpr)
-    request = Request(data, recipe, settings, group=group, ai_class=ai_class, device=device, clock=clock)
-    submission = Submission(test, output, like, values, force) if test else None
+    given = hints(columns, real, group, ai_class)
+    request = Request(data, recipe, settings, [], None, given, on_unreadable != "stop", device, clock)
+    submission = (
+        Submission(test, output, like, values, force, on_unreadable=on_unreadable, hints=given) if test else None
+    )
     pipeline.run_all(_folder(run), request, submission)
 
 
@@ -126,6 +137,9 @@ def train(
     seed: Seed = None,
     group: Group = None,
     ai_class: AiClass = None,
+    real: RealClass = None,
+    columns: Columns = None,
+    on_unreadable: Skipping = "stop",
     split: Split = None,
     keep_shortcuts: KeepShortcuts = False,
     unknown: MeasureUnknown = False,
@@ -136,7 +150,8 @@ def train(
     from synthvote.train import train
 
     settings = _with_flags(assignments, keep_shortcuts, unknown, folds=folds, seed=seed, split=split)
-    train(_folder(run), Request(data, recipe, settings, backbone or [], fold, group, ai_class, device))
+    given = hints(columns, real, group, ai_class)
+    train(_folder(run), Request(data, recipe, settings, backbone or [], fold, given, on_unreadable == "skip", device))
 
 
 @app.command()
@@ -159,6 +174,9 @@ def infer(
     threshold: Threshold = None,
     calibration: Calibration = None,
     unknown: Annotated[bool, Option("--unknown", help="Answer 'unknown' where no generator fits well.")] = False,
+    guests: Annotated[bool, Option("--with-guests/--without-guests", help="Blend in predictions from `add`.")] = True,
+    columns: Columns = None,
+    on_unreadable: OnUnreadable = "stop",
     force: Force = False,
     device: Device = "auto",
 ) -> None:
@@ -171,7 +189,10 @@ def infer(
     from synthvote.infer import Submission, infer
 
     rule = Rule(threshold, calibration, unknown)
-    infer(_folder(run), Submission(images, output, like, values, force, fast, explain, rule), device)
+    submission = Submission(
+        images, output, like, values, force, fast, explain, rule, on_unreadable, hints(columns), guests
+    )
+    infer(_folder(run), submission, device)
 
 
 @app.command()
@@ -181,12 +202,15 @@ def evaluate(
     condition: Annotated[list[str] | None, Option(metavar="NAME", help="Only clean and this one; repeatable.")] = None,
     output: Annotated[Path | None, Option(metavar="DIR", help="Where the tables go.  [default: the run]")] = None,
     fast: Fast = False,
+    real: RealClass = None,
+    columns: Columns = None,
+    on_unreadable: Skipping = "stop",
     device: Device = "auto",
 ) -> None:
     """Score a labelled set under every condition."""
     from synthvote.evaluate import evaluate
 
-    evaluate(_folder(run), data, device, fast, condition or [], output)
+    evaluate(_folder(run), data, device, fast, condition or [], output, hints(columns, real), on_unreadable == "skip")
 
 
 @app.command()
@@ -199,7 +223,9 @@ def score(
 ) -> None:
     """Score any submission as the organisers would; prints JSON."""
     from submissions.grading import grade
+    from synthvote.data.unpack import unpacked
 
+    solution = solution and unpacked(solution, "test")
     typer.echo(json.dumps(grade(submission, solution, metric or "auto", ai_class, threshold), indent=2))
 
 
@@ -262,12 +288,15 @@ def audit(
     data: Data,
     against: Annotated[Path | None, Option(metavar="IMAGES", help="Also look for copies in this test set.")] = None,
     output: Annotated[Path | None, Option(metavar="FILE", help="Write the findings as JSON.")] = None,
+    real: RealClass = None,
+    columns: Columns = None,
+    on_unreadable: Skipping = "stop",
     force: Force = False,
 ) -> None:
     """Find shortcuts and duplicates."""
     from synthvote.data.audit import audit
 
-    audit(data, against, output, force)
+    audit(data, against, output, force, hints(columns, real), on_unreadable == "skip")
 
 
 @app.command()
@@ -275,13 +304,15 @@ def match(
     data: Data,
     output: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
     group: Group = None,
+    real: RealClass = None,
+    columns: Columns = None,
     seed: Annotated[int, Option(min=0, max=2**31, metavar="N", help="Which images of the larger classes stay.")] = 0,
     recipe: Annotated[str, Option(metavar="NAME|FILE", help="Its first member judges the sizes.")] = "default",
 ) -> None:
     """Write a copy with equal sizes, format and class counts."""
     from synthvote.data.matched import write_matched_copy
 
-    write_matched_copy(data, output, group, seed, recipe)
+    write_matched_copy(data, output, hints(columns, real, group), seed, recipe)
 
 
 @app.command()
@@ -290,6 +321,43 @@ def reserve(images: Images, undo: Annotated[bool, Option("--undo", help="Lift th
     from synthvote.data import reserve
 
     (reserve.release if undo else reserve.reserve)(images)
+
+
+@app.command()
+def corpus(
+    file: Annotated[Path, Argument(metavar="FILE", help="TOML: the sources, with their labels and quotas.")],
+    output: Annotated[Path, Option(metavar="DIR", help="A new folder, or one to resume.")],
+) -> None:
+    """Combine several sources into one data set."""
+    from synthvote.data.corpus import build_corpus
+
+    build_corpus(file, output)
+
+
+@app.command()
+def merge(
+    other: Annotated[Path, Argument(metavar="OTHER_RUN", help="A run on the same folds; it is left as it is.")],
+    run: Run,
+    prefix: Annotated[str, Option(metavar="TEXT", help="Put this before its members' names.")] = "",
+) -> None:
+    """Copy another run's members and folds into this one."""
+    from synthvote.merge import merge
+
+    merge(_folder(other), _folder(run), prefix)
+
+
+@app.command()
+def add(
+    name: Annotated[str, Argument(metavar="NAME")],
+    run: Run,
+    oof: Annotated[Path, Option(metavar="FILE", help="Out-of-fold probabilities for every training image, by id.")],
+    test: Annotated[Path, Option(metavar="FILE", help="Probabilities for the test images, by id.")],
+    force: Force = False,
+) -> None:
+    """Let another model's predictions join the vote."""
+    from synthvote.guests import add_guest
+
+    add_guest(_folder(run), name, oof, test, force)
 
 
 def main(command: str | None = None) -> None:
@@ -303,8 +371,16 @@ def main(command: str | None = None) -> None:
     program = typer.main.get_command(app)
     try:
         (program.commands[command] if command else program)()  # type: ignore[attr-defined]
+    except SystemExit as stop:
+        if not stop.code and (cluster := sys.modules.get("synthvote.cluster")):
+            cluster.leave()
+        raise
     except (OSError, ValueError) as error:
+        for failure in getattr(error, "failures", []):  # the message names only the first few
+            typer.echo(f"unreadable: {failure}", err=True)
         _fail(f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error))
+    except MemoryError:
+        _fail("the memory ran out; try --set cache_memory=0, or a lower batch_size")
     except RuntimeError as error:
         if "out of memory" not in str(error):
             raise

@@ -37,6 +37,10 @@ def describe_data(dataset: "Dataset", table: pd.DataFrame, group: str | None) ->
     say(f"Data: {len(table):,} images of about {dataset.side} px from {dataset.source} ({task})")
     sizes = (f"{name} {counts[label]:,}" for label, name in zip(classes.labels, classes.names, strict=True))
     say(f"Classes: {some(sizes, 20)}")
+    if len(named := table["generator"][table["generator"] != ""].value_counts(sort=False)):
+        say(f"Generators and sources: {some((f'{name} {count:,}' for name, count in named.items()), 12)}")
+    if not classes.detection:
+        say("To tell only real from AI, name the real classes with --real-class")
     copies = int(dataset.rows["copy"].duplicated().sum())
     together = f"{table['group'].nunique():,} groups" + (f" by {group}" if group else "")
     say(f"Folds: {table['fold'].nunique()}, over {together}; {copies:,} duplicate images share their twin's fold")
@@ -89,6 +93,11 @@ def beside_final(score: dict[str, Any]) -> list[str]:
             f"With --unknown, {unknown['new_called_unknown']:.0%} of a left-out generator's images are called unknown, "
             f"and {unknown['known_called_unknown']:.0%} of the others (AUC {unknown['auc']:.3f})"
         )
+    if guests := score.get("with_guests"):
+        weights = (
+            f"{name} {part['score']:.4f} (weight {part['weight']:.2f})" for name, part in guests["members"].items()
+        )
+        lines.append(f"With added predictions, on clean views only: {measured('with_guests')}; {', '.join(weights)}")
     return lines
 
 

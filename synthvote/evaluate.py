@@ -7,20 +7,28 @@ import numpy as np
 
 from augment.conditions import CONDITIONS, SUITES
 from augment.names import CLEAN
-from folds.dataset import read_test_set
+from folds.listing import NO_HINTS, Hints, inherit
 from folds.messages import some
 from submissions import reliability
 from submissions.metrics import Predictions, find_metric
 from submissions.robustness import HEADER, robustness
 from submissions.scorecard import by_condition, scorecard
 from synthvote.console import say, show_calibration, show_conditions, show_final, show_thresholds
+from synthvote.data import reading
 from synthvote.files import check_writable, write_json, write_table
 from synthvote.predictor import Predictor
 from synthvote.run_folder import RunFolder
 
 
 def evaluate(
-    run: RunFolder, data: Path, device: str, fast: bool = False, only: Sequence[str] = (), output: Path | None = None
+    run: RunFolder,
+    data: Path,
+    device: str,
+    fast: bool = False,
+    only: Sequence[str] = (),
+    output: Path | None = None,
+    hints: Hints = NO_HINTS,
+    skip_unreadable: bool = False,
 ) -> None:
     """`final_score` is defined as `as_given` is in `score.json`, so the two can be compared."""
     if unknown := [name for name in only if name not in CONDITIONS]:
@@ -30,7 +38,8 @@ def evaluate(
         if (folder / name).exists() and not (folder / "evaluation.json").exists():
             raise FileExistsError(f"{folder / name} exists; choose another --output")
     check_writable(folder / "evaluation.json")
-    recipe, dataset = run.record()["recipe"], read_test_set(data, run.classes())
+    recipe, hints = run.record()["recipe"], inherit(hints, run.record()["data"]["hints"] | {"group": None})
+    dataset = reading.labelled_test_set(data, hints, run.classes(), skip_unreadable)
     table, classes, predictor = dataset.rows, dataset.classes, Predictor(run, device, fast)
     metric = find_metric(recipe["metric"], len(classes), recipe["views"])
     if metric.name.endswith("auc") and table["label"].nunique() < 2:

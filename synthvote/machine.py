@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from folds.workers import local_ranks
 from synthvote.files import nearest_existing
 from synthvote.recipe import Recipe
 
@@ -26,7 +27,8 @@ def free_disk(folder: Path) -> int:
 def pixel_room(recipe: Recipe) -> tuple[int, int]:
     """Bytes in memory, and in the system's temporary folder: a run folder may lie on a slow network drive."""
     disk = free_disk(Path(tempfile.gettempdir()))
-    return _limit(recipe.cache_memory, free_memory() // 4), min(disk // 2, _limit(recipe.cache_disk, disk // 4))
+    room = _limit(recipe.cache_memory, free_memory() // 4), min(disk // 2, _limit(recipe.cache_disk, disk // 4))
+    return room[0] // local_ranks(), room[1] // local_ranks()
 
 
 def feature_room(recipe: Recipe, run: Path, spill: int = 0) -> int:

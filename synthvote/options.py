@@ -1,13 +1,16 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
+
+if TYPE_CHECKING:
+    from folds.listing import Hints
 
 METRIC_NAMES = "robust_auc, auc, accuracy, balanced_accuracy, f1 or log_loss"
 
-Data = Annotated[Path, Argument(metavar="DATA", help="Class folders, a train/test tree, or a CSV of paths and labels.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="Folders of images, a CSV, Parquet, WebDataset or a zip.")]
 Run = Annotated[Path, Option("--run", metavar="DIR", help="The run folder.")]
 Recipe = Annotated[
     str | None, Option(metavar="NAME|FILE", help="quick, default, gpu, a published recipe, or a TOML file.")
@@ -27,7 +30,7 @@ Like = Annotated[Path | None, Option(metavar="SAMPLE", help="Copy this sample su
 Values = Annotated[Literal["labels", "probabilities"] | None, Option(help="Default: what the run's metric takes.")]
 Fast = Annotated[bool, Option("--fast", help="Take the shortcuts that cost at most a point of score; prints the cost.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
-Images = Annotated[Path, Argument(metavar="IMAGES", help="A folder, a CSV of paths, or one image.")]
+Images = Annotated[Path, Argument(metavar="IMAGES", help="A folder, a CSV of paths, shards, a zip, or one image.")]
 Saved = Annotated[
     Path, Argument(metavar="PREDICTIONS", help="A .json or .csv submission, or evaluate's predictions.csv.")
 ]
@@ -50,3 +53,28 @@ Threshold = Annotated[
     str | None, Option(metavar="P|NAME", help="Write labels, AI above this: a number, best, fpr or unseen.")
 ]
 Calibration = Annotated[Path | None, Option(metavar="FILE", help="Apply what `synthvote calibrate` wrote.")]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="ROLE=NAME", help="The path, id, label or generator column; repeatable."),
+]
+RealClass = Annotated[
+    list[str] | None, Option("--real-class", metavar="NAME", help="Tell these from all other classes, as real from AI.")
+]
+OnUnreadable = Annotated[
+    Literal["stop", "skip", "prior"],
+    Option(help="What to do with images that cannot be read; prior gives a submission's row the class shares."),
+]
+Skipping = Annotated[
+    Literal["stop", "skip"], Option("--on-unreadable", help="What to do with images that cannot be read.")
+]
+
+
+def hints(
+    columns: list[str] | None, real: list[str] | None = None, group: str | None = None, ai_class: str | None = None
+) -> "Hints":
+    from folds.listing import ROLES, Hints
+
+    named = {role.strip().lower(): name.strip() for role, _, name in (text.partition("=") for text in columns or [])}
+    if not named.keys() <= set(ROLES) or "" in named.values():
+        raise BadParameter(f"write ROLE=NAME, where ROLE is one of {', '.join(ROLES)}", param_hint="--column")
+    return Hints(group, ai_class, real or [], named)

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-from folds.scan import check_readable
+from folds.scan import Unreadable, find_unreadable
 from submissions.grading import grade
 from synthvote.analysis.report import report
 from synthvote.budget.ledger import Ledger
 from synthvote.budget.stage import spend
+from synthvote.cluster import everyone
 from synthvote.console import duration, say
+from synthvote.files import refuse_to_replace
 from synthvote.infer import Submission, infer
 from synthvote.planning import Plan, Request
 from synthvote.practice import write_practice_images
@@ -24,16 +26,21 @@ def run_all(run: RunFolder, request: Request, submission: Submission | None) -> 
         if submission:
             output = submission.target(run, plan.dataset.classes)
             if any(plan.missing.values()) or (clock and not Ledger.of(plan.record).has_spent(clock.budget)):
-                submission.refuse_to_replace(output)
-            _, files, _ = submission.prepare(output, plan.dataset.classes, plan.recipe.metric)
-            check_readable(files)
+                refuse_to_replace(output, submission.force)
+            form, listing = submission.prepare(output, plan.dataset.classes, plan.recipe.metric)
+            files = listing.rows["file"].iloc[form.images].tolist()
+            if submission.on_unreadable == "stop" and (failures := find_unreadable(files)):
+                raise Unreadable(failures, len(files), "skip or prior")
 
+    if clock and everyone().size > 1:
+        raise ValueError("--budget plans for one process; under torchrun, choose a recipe")
     if clock:
         spend(start_job(run, request, check_submission), clock)
     else:
         train(run, request, check_submission)
-    tune(run)
-    report(run)
+    if everyone().leads:
+        tune(run)
+        report(run)
     if clock:
         say(f"Used {duration(clock.spent)} of the budget of {duration(clock.budget)}")
     if submission:

@@ -13,23 +13,24 @@ import pandas as pd
 import synthvote
 from augment.conditions import SUITES
 from augment.equalise import Equaliser
-from folds.dataset import Dataset, read_training_set
+from folds.dataset import Dataset
+from folds.listing import NO_HINTS, Hints, inherit
 from models.device import choose_device
 from models.probe import Probe
 from models.settings import MemberSettings
 from submissions.metrics import find_metric
 from synthvote.budget.clock import Clock
+from synthvote.conflicts import FIXED_KEYS, refuse_other_data, refuse_other_settings
+from synthvote.data import reading
 from synthvote.data.audit import Findings, examine, flagged
 from synthvote.data.equalising import choose_equaliser
 from synthvote.data.reserve import without_reserved
-from synthvote.files import encode, write_json, write_text
+from synthvote.files import write_json, write_text
 from synthvote.folding import fold_table, second_kind
 from synthvote.recipe import Layer, Recipe, check_recipe, revise
 from synthvote.run_folder import RunFolder, digest
 from synthvote.weights import download
 
-# All members of a run share these, or their out-of-fold logits would not line up.
-FIXED_KEYS = ("folds", "seed", "validation", "validation_views", "split", "shortcuts", "unknown")
 LIBRARIES = ("albumentations", "numpy", "opencv-python-headless", "optuna", "pillow", "timm", "torch")
 # About this many degraded views make the validation score's noise that of the images, not of the views.
 ENOUGH_VIEWS = 3000
@@ -45,8 +46,8 @@ class Request:
     assignments: list[str] = field(default_factory=list)
     backbones: list[str] = field(default_factory=list)
     fold: int | None = None
-    group: str | None = None
-    ai_class: str | None = None
+    hints: Hints = NO_HINTS
+    skip_unreadable: bool = False
     device: str = "auto"
     clock: Clock | None = None
 
@@ -85,9 +86,8 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
         raise ValueError(f"--fold {request.fold}: this run has folds 0 to {recipe.folds - 1}")
 
     options = old.get("data", {})
-    group = options.get("group") if request.group is None else request.group or None
-    ai_class = options.get("ai_class") if request.ai_class is None else request.ai_class or None
-    dataset = read_training_set(request.data, group, ai_class)
+    hints = inherit(request.hints, options.get("hints", {}))
+    dataset = reading.training_set(request.data, hints, request.skip_unreadable)
     if run.path.resolve() == request.data.resolve() or run.path.resolve().is_relative_to(dataset.source.resolve()):
         raise ValueError(f"{run.path} lies in {request.data}, where its files would be read as data; use another --run")
     dataset = without_reserved(dataset, skip=recipe.reserved == "skip")
@@ -96,7 +96,7 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     if second:
         asked = _with_second_folds(asked, recipe, picked[0], {name: old["asked"]["members"][name] for name in trained})
         recipe = check_recipe(asked, "--set")
-    data = {"images": len(dataset.rows), "group": group, "ai_class": ai_class, "fingerprint": dataset.fingerprint()}
+    data = {"images": len(dataset.rows), "hints": asdict(hints), "fingerprint": dataset.fingerprint()}
     budget = old.get("budget") if trained or (old.get("asked"), options) == (asked, data) else None
     settled = [*trained, *(budget["planned"] if budget else [])]
     unchanged = [name for name in settled if asked["members"][name] == old["asked"]["members"][name]]
@@ -116,9 +116,10 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     if budget:
         record["budget"] = budget | {"planned": {n: time for n, time in budget["planned"].items() if n in unchanged}}
     if trained:  # until then nothing can be lost, so the run may start over
-        _refuse_conflicts(run, old, record, trained)
+        refuse_other_data(run, dataset.rows, record)
+        refuse_other_settings(run, record, trained, "use another member name or another --run")
     table = run.folds() if trained else fold_table(dataset, recipe, second)
-    record["folds_digest"] = old["folds_digest"] if trained else digest(encode(_as_csv(table)))
+    record["folds_digest"] = old["folds_digest"] if trained else digest(_as_csv(table).encode())
     wanted = set(range(recipe.folds) if request.fold is None else [request.fold])
     picked += record["budget"]["planned"] if budget and not request.backbones else []
     missing = {name: sorted(wanted - set(run.finished_folds(name))) for name in picked}
@@ -204,31 +205,6 @@ def _resolve(recipe: Recipe, dataset: Dataset, side: int, settled: dict[str, Any
             "metric": find_metric(recipe.metric, len(dataset.classes)).name,
             "members": members,
         }
-    )
-
-
-def _refuse_conflicts(run: RunFolder, old: dict[str, Any], new: dict[str, Any], trained: list[str]) -> None:
-    before, now = old["data"], new["data"]
-    changed = [part for part, value in before["fingerprint"].items() if now["fingerprint"][part] != value]
-    if before["images"] != now["images"]:
-        raise ValueError(
-            f"{run.path} was trained on {before['images']:,} images, not {now['images']:,}; use another --run"
-        )
-    if changed := changed + ["classes"] * (old["classes"] != new["classes"]):
-        raise ValueError(f"{run.path} was trained on other data: the {' and '.join(changed)} differ; use another --run")
-    recipe = Recipe(**old["recipe"]).model_dump(mode="json")  # with defaults for keys that are newer than the run
-    if changes := _changes({key: recipe[key] for key in FIXED_KEYS}, new["recipe"]):
-        raise ValueError(f"{run.path} has {changes}; use another --run")
-    for name in trained:
-        if changes := _changes(recipe["members"][name], new["recipe"]["members"][name]):
-            raise ValueError(f"member {name!r} of {run.path} has {changes}; use another member name or another --run")
-
-
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> str:
-    return "; ".join(
-        _changes(value, new[key]) if isinstance(value, dict) else f"{key} = {value}, not {new[key]}"
-        for key, value in old.items()
-        if value != new[key]
     )
 
 

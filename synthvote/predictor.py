@@ -1,7 +1,7 @@
 """The inference engine behind `infer`, `evaluate` and `synthvote.load`."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +13,21 @@ from augment.equalise import Equaliser
 from augment.names import AS_GIVEN, CLEAN
 from ensemble.cascade import run_cascade
 from ensemble.stability import spread
-from ensemble.vote import Vote
-from folds.layouts import list_images
-from folds.scan import check_readable
+from ensemble.vote import Vote, rescale
+from folds.messages import legible
+from folds.scan import Unreadable
 from models.device import choose_device, quicker_devices
 from models.inference import Shown, show_views
 from models.pixels import Images
 from submissions.formats import UNKNOWN, chance_of
 from synthvote.answers import Rule
+from synthvote.data import reading
 from synthvote.fast import fast_plan
-from synthvote.run_folder import RunFolder
+from synthvote.run_folder import RunFolder, digest
 from synthvote.tune import refresh
 from synthvote.weights import load_member
 
+EXPLAINED = CLEAN, *STABILITY
 Location = str | os.PathLike[str]
 
 
@@ -35,7 +37,7 @@ class Predictor:
     def __init__(self, run: RunFolder, device: str = "auto", fast: bool = False, rule: Rule | None = None) -> None:
         recipe = run.record()["recipe"]
         self.device = choose_device(device, recipe["precision"], training=False)
-        ensemble = refresh(run)
+        self.ensemble = ensemble = refresh(run)
         self.classes, self.seed, self.vote = run.classes(), recipe["seed"], Vote.of(ensemble)
         self.decide = (rule or Rule()).decider(self.classes, ensemble)
         self.equaliser, self.named_thresholds = Equaliser(**run.record()["equaliser"]), ensemble["named_thresholds"]
@@ -60,15 +62,15 @@ class Predictor:
         `explain` adds the columns of `explained`.
         """
         if isinstance(images, str | os.PathLike):
-            rows = list_images(Path(images)).rows
+            rows = reading.images(Path(images)).rows
             paths, files = rows["path"].tolist(), rows["file"].tolist()
         else:
             files = [Path(image) for image in images]
-            paths = [file.as_posix() for file in files]
+            paths = [legible(file.as_posix()) for file in files]
         if not explain:
             return self.as_table(paths, *self.score(files))
-        probabilities, decisions, columns = self.explained(files)
-        return self.as_table(paths, probabilities, decisions).assign(**columns)
+        probabilities, columns = self.explained(self._all_raw(files, explain=True))
+        return self.as_table(paths, *self.decide(probabilities)).assign(**columns)
 
     def as_table(self, paths: list[str], probabilities: np.ndarray, decisions: np.ndarray) -> pd.DataFrame:
         columns = {"image_path": paths, "label": self.labels(decisions)}
@@ -81,42 +83,63 @@ class Predictor:
 
     def score(self, files: Sequence[Path], conditions: Sequence[str] = (CLEAN,)) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities and decisions: the first file under each condition, then the second, and so on."""
-        return self.decide(self._stream(files, conditions, self._probabilities))
+        return self.decide(self._all_raw(files, conditions).reshape(-1, len(self.classes)))
 
-    def explained(self, files: Sequence[Path]) -> tuple[np.ndarray, np.ndarray, dict[str, list[float]]]:
-        """As `score`, with columns for each member's score and for the `spread` over a few degraded views.
+    def raw(
+        self, files: Sequence[Path], unread: dict[int, str], conditions: Sequence[str] = (CLEAN,), explain: bool = False
+    ) -> Iterator[np.ndarray]:
+        """A few files at a time: the vote's probabilities or, to `explain`, the logits of `explained`.
+
+        A file that cannot be read is noted in `unread`, and gets NaN.
+        """
+        if explain and self.fast:
+            raise ValueError("explaining needs every member's score, so it cannot be fast")
+        conditions, shape = EXPLAINED if explain else conditions, self.raw_shape(explain)[1:]
+        views = ((row, AS_GIVEN + condition) for row in range(len(files)) for condition in conditions)
+        images, ways = Images(files, self.seed, equaliser=self.equaliser), {each.way for each in self.members.values()}
+        with tqdm(total=len(files) * len(conditions), desc="scoring", unit="image", leave=False) as bar:
+            for shown in show_views(images, views, ways, unread):
+                found = np.full((len(shown), *shape), np.nan)
+                if readable := [place for place, view in enumerate(shown) if view]:
+                    found[readable] = (self._logits if explain else self._probabilities)([shown[n] for n in readable])
+                yield found.reshape(-1, len(conditions), *shape)
+                bar.update(len(shown))
+
+    def raw_shape(self, explain: bool) -> tuple[int, ...]:
+        """Of one file: (condition, class), or (condition, member, class)."""
+        return (len(EXPLAINED), len(self.names), len(self.classes)) if explain else (1, len(self.classes))
+
+    def stamp(self, *asked: object) -> str:
+        """A digest of the vote and how it is run, and of what is `asked` of it."""
+        return digest(
+            ascii([self.ensemble["inputs"], self.device.target.type, self.device.precision, self.fast, asked]).encode()
+        )
+
+    def explained(self, logits: np.ndarray) -> tuple[np.ndarray, dict[str, list]]:
+        """The vote's probabilities, and columns for each member's score and the `spread` over a few degraded views.
 
         A member's score is its P(AI) in detection, and otherwise its probability for the vote's likeliest class.
         """
-        if self.fast:
-            raise ValueError("explaining needs every member's score, so it cannot be fast")
-        conditions = [CLEAN, *STABILITY]
-        logits = self._stream(files, conditions, self._logits).swapaxes(0, 1)
-        probabilities, decisions = self.decide(self.vote(logits)[0])
-        by_image, clean = probabilities.reshape(len(files), len(conditions), -1), slice(None, None, len(conditions))
-        told = np.arange(len(files)), 1 if self.classes.detection else by_image[:, 0].argmax(1)
+        votes = np.stack([self.vote(view.swapaxes(0, 1))[0] for view in logits.swapaxes(0, 1)], 1)
+        told = np.arange(len(logits)), 1 if self.classes.detection else votes[:, 0].argmax(1)
         columns = {
-            f"member_{name}": np.exp(self.vote.evidence(logits[number, clean], number))[told].tolist()
+            f"member_{name}": np.exp(self.vote.evidence(logits[:, 0, number], number))[told]
             for number, name in enumerate(self.names)
+        } | {"spread": spread(rescale(votes, self.decide.sharpness, self.decide.shift))}
+        return votes[:, 0], {
+            name: np.where(np.isnan(cells), np.array(None), cells).tolist() for name, cells in columns.items()
         }
-        return probabilities[clean], decisions[clean], columns | {"spread": spread(by_image).tolist()}
 
-    def _stream(
-        self, files: Sequence[Path], conditions: Sequence[str], work: Callable[[list[Shown]], np.ndarray]
+    def _all_raw(
+        self, files: Sequence[Path], conditions: Sequence[str] = (CLEAN,), explain: bool = False
     ) -> np.ndarray:
         if not files:
             raise ValueError("no images to score")
-        views = ((row, AS_GIVEN + condition) for row in range(len(files)) for condition in conditions)
-        ways, parts = {member.way for member in self.members.values()}, []
-        try:
-            with tqdm(total=len(files) * len(conditions), desc="scoring", unit="image", leave=False) as bar:
-                for shown in show_views(Images(files, self.seed, equaliser=self.equaliser), views, ways):
-                    parts.append(work(shown))
-                    bar.update(len(shown))
-        except OSError:
-            check_readable(files)  # names every unreadable image, not only the first
-            raise
-        return np.concatenate(parts)
+        unread: dict[int, str] = {}
+        found = np.concatenate(list(self.raw(files, unread, conditions, explain)))
+        if unread:
+            raise Unreadable([unread[row] for row in sorted(unread)], len(files))
+        return found
 
     def _probabilities(self, shown: list[Shown]) -> np.ndarray:
         def ask(member: int, rows: np.ndarray) -> np.ndarray:

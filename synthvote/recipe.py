@@ -16,12 +16,13 @@ from models.backbones import FAMILIES, check_name, family
 from models.device import Precision
 from models.settings import MemberSettings
 from submissions.metrics import Views, find_metric
+from synthvote.run_folder import MEMBER_NAME
 
 BUILT_IN = Path(__file__).parent / "recipes"
 # A recipe as written, with its `auto` values. Member keys at its top level are the defaults for new members.
 Layer = dict[str, Any]
 Gigabytes = Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["auto"]
-MemberName = Annotated[str, StringConstraints(pattern=r"^\w[\w-]*$")]
+MemberName = Annotated[str, StringConstraints(pattern=MEMBER_NAME)]
 
 
 class Recipe(BaseModel):

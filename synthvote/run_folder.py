@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,9 @@ from folds.classes import Classes
 from synthvote.files import write_json
 
 FORMAT = 3
+MEMBER_NAME = r"^\w[\w-]*$"
+RECORD_KEYS = "asked", "data", "root", "equaliser", "second_folds", "folds_digest"
+RECIPE_KEYS = "members", "folds", "seed", "metric", "views", "vote_on", "trials", "false_positive_rate"
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,14 @@ class RunFolder:
     def history_file(self, member: str, fold: int) -> Path:
         return self.fold_folder(member, fold) / "history.json"
 
-    def features_folder(self, member: str) -> Path:
-        return self.cache_file(f"features.{member}")
+    def guest_file(self, name: str) -> Path:
+        return self.path / "guests" / f"{name}.npz"
+
+    def guests(self) -> list[str]:
+        return sorted(file.stem for file in self.path.glob("guests/*.npz"))
+
+    def progress_folder(self, member: str) -> Path:
+        return self.cache_file(f"progress.{member}")
 
     def cache_file(self, name: str) -> Path:
         return self.path / "cache" / name
@@ -76,9 +86,19 @@ class RunFolder:
         if not self.record_file.exists():
             raise FileNotFoundError(f"{self.path} holds no run; train first: synthvote train DATA --run {self.path}")
         record = read_json(self.record_file)
-        if record.get("format") != FORMAT:
-            raise ValueError(f"{self.record_file} has format {record.get('format')}; this synthvote reads {FORMAT}")
-        return record
+        with reading(self.record_file, TypeError):
+            newer = record["format"] > FORMAT
+            if record["format"] == FORMAT:
+                (
+                    itemgetter(*RECORD_KEYS)(record),
+                    itemgetter(*RECIPE_KEYS)(record["recipe"]),
+                    Classes(**record["classes"]),
+                )
+                return record
+        remedy = "it is from a newer synthvote, so upgrade" if newer else "train again in another folder"
+        raise ValueError(
+            f"{self.record_file} has format {record['format']} and this synthvote reads {FORMAT}; {remedy}"
+        )
 
     def save_record(self, record: dict[str, Any]) -> None:
         write_json(self.record_file, {"format": FORMAT} | record)
@@ -91,7 +111,7 @@ class RunFolder:
             content = self.folds_file.read_bytes()
         if digest(content) != self.record()["folds_digest"]:
             raise ValueError(f"{self.folds_file} was changed after it was written; restore it, or start another run")
-        table = pd.read_csv(self.folds_file, dtype=object, na_filter=False, encoding_errors="surrogateescape")
+        table = pd.read_csv(self.folds_file, dtype=object, na_filter=False)
         return table.astype({name: int for name in ("group", "fold", "second_fold") if name in table})
 
     def image_files(self) -> list[Path]:
@@ -104,7 +124,8 @@ class RunFolder:
         return sorted(int(number) for folder in folders if (number := folder.name.removeprefix("fold")).isdecimal())
 
     def parameters(self, member: str) -> int:
-        return read_json(self.history_file(member, 0))["parameters"]
+        with reading(file := self.history_file(member, 0)):
+            return read_json(file)["parameters"]
 
     def training_seconds(self, member: str) -> float:
         return sum(read_json(self.history_file(member, fold))["seconds"] for fold in self.finished_folds(member))

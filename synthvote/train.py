@@ -1,28 +1,25 @@
 """The train stage: every missing fold of the members asked for."""
 
-import json
-import shutil
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from augment.conditions import rotate_conditions
-from augment.names import AS_GIVEN, CLEAN
+from augment.names import AS_GIVEN
 from models.dataset import TrainingSet
 from models.device import Device, choose_device
 from models.pixels import Images
-from models.trainer import TrainedFold, Trainer
-from synthvote.console import describe_data, describe_member, duration, say
+from models.team import Team
+from models.trainer import Trainer
+from synthvote import cluster
+from synthvote.console import describe_data, describe_member, say
 from synthvote.data.audit import flagged, summary
-from synthvote.files import staged
 from synthvote.folding import second_splits
-from synthvote.machine import feature_room, pixel_room
-from synthvote.planning import Plan, Request, make_plan, member_stamp, save_plan
-from synthvote.run_folder import RunFolder, reading
-from synthvote.weights import load_weights, save_weights
+from synthvote.machine import pixel_room
+from synthvote.member_training import train_member
+from synthvote.planning import Plan, Request, make_plan, save_plan
+from synthvote.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -36,10 +33,54 @@ class Job:
 
 
 def start_job(run: RunFolder, request: Request, check: Callable[[Plan], None]) -> Job:
-    """Writes nothing. `check` may refuse the plan."""
-    plan = make_plan(run, request)
-    check(plan)
-    describe_data(plan.dataset, plan.table, plan.record["data"]["group"])
+    """Writes nothing into the run. `check` may refuse the plan. Of several ranks, one makes it for all."""
+    everyone, plan = cluster.everyone(), None
+    request = replace(request, device=cluster.own_device(request.device))
+    if everyone.leads:
+        check(plan := make_plan(run, request))
+    plan = everyone.leaders(plan)
+    assert plan
+    device = choose_device(request.device, plan.recipe.precision)
+    if everyone.leads:
+        _describe(plan)
+        say(f"Device: {device}" + f"; {everyone.size} ranks" * (everyone.size > 1))
+    return Job(run, plan, _training_set(plan), replace(device, graphs=device.is_cuda and plan.recipe.cuda_graphs))
+
+
+def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lambda plan: None) -> None:
+    job, everyone = start_job(run, request, check), cluster.everyone()
+    plan, members = job.plan, job.plan.recipe.members
+    own = cluster.own_part(cluster.assign(plan.missing, members, everyone.size))
+
+    def trainer(name: str, team: Team) -> Trainer:
+        return Trainer(name, members[name], job.data, replace(job.device, team=team))
+
+    # All weights are fetched first, so that a failed download does not come after an hour of training.
+    trainers = [trainer(work.member, team) for work, team in own]
+    if not everyone.leaders(everyone.leads and bool(save_plan(run, plan))):
+        say(f"Another command has just changed {run.path}; planning again")
+        return train(run, request, check)
+    if not all(everyone.gather(run.record_file.exists())):
+        raise OSError(f"{run.path} is not the same folder on every node; put it on a shared file system")
+    if not all(everyone.gather((first := job.data.images.files[0]).exists())):
+        raise OSError(f"{first} is not on every node; share the data or, for archives and shards, $SYNTHVOTE_HOME")
+    if everyone.leads:
+        for name, folds in plan.missing.items():
+            describe_member(name, members[name], len(folds))
+    if trainers and everyone.size == 1:
+        say(f"Parameters of the members to train, over all folds: {sum(each.parameters for each in trainers):,}")
+    for number, (work, team) in enumerate(own, 1):
+        later = [each.member for each, _ in own[number:]]
+        train_member(run, trainers.pop(0), plan, work.folds, later, wait=team.size > 1)
+    # What another command had in hand is now waited for, and taken over if that command has died.
+    for work, team in own:
+        if team.size == 1 and (left := sorted(set(work.folds) - set(run.finished_folds(work.member)))):
+            train_member(run, trainer(work.member, team), plan, left, later=[])
+    everyone.gather(None)
+
+
+def _describe(plan: Plan) -> None:
+    describe_data(plan.dataset, plan.table, plan.record["data"]["hints"]["group"])
     say("\n".join(summary(plan.audit)))
     if plan.record["second_folds"] == "seen":
         say("The folds leave whole generators out")
@@ -47,27 +88,6 @@ def start_job(run: RunFolder, request: Request, check: Callable[[Plan], None]) -
         say(f"Equalised: every image is {plan.equaliser}. If the test set has the same shortcut, use --keep-shortcuts")
     elif flagged(plan.audit):
         say("They are only reported. If the model can see one and the test set lacks it, the score will be too high")
-    device = choose_device(request.device, plan.recipe.precision)
-    device = replace(device, graphs=device.is_cuda and plan.recipe.cuda_graphs)
-    say(f"Device: {device}")
-    return Job(run, plan, _training_set(plan), device)
-
-
-def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lambda plan: None) -> None:
-    job = start_job(run, request, check)
-    plan, members = job.plan, job.plan.recipe.members
-    # All weights are fetched first, so that a failed download does not come after an hour of training.
-    trainers = {name: Trainer(name, members[name], job.data, job.device) for name, todo in plan.missing.items() if todo}
-    if not save_plan(run, plan):
-        say(f"Another command has just changed {run.path}; planning again")
-        return train(run, request, check)
-    for name, folds in plan.missing.items():
-        describe_member(name, members[name], len(folds))
-    if trainers:
-        count = sum(trainer.parameters for trainer in trainers.values())
-        say(f"Parameters of the members to train, over all folds: {count:,}")
-    for name in sorted(trainers, key=lambda name: not members[name].frozen):
-        train_member(run, trainers.pop(name), plan, plan.missing[name], later=trainers)
 
 
 def _training_set(plan: Plan) -> TrainingSet:
@@ -79,84 +99,3 @@ def _training_set(plan: Plan) -> TrainingSet:
     images = Images(rows["file"].tolist(), recipe.seed, *pixel_room(recipe), plan.equaliser)
     second = second_splits(plan.table, labels, plan.record["second_folds"])
     return TrainingSet(images, labels, plan.table["fold"].to_numpy(), viewed, conditions, second)
-
-
-def train_member(run: RunFolder, trainer: Trainer, plan: Plan, folds: list[int], later: Iterable[str]) -> None:
-    """The members that come `later` get their share of the pixels that this one prepares."""
-    name, started = trainer.name, time.perf_counter()
-    stamp, cache = member_stamp(plan.record, name), run.features_folder(name)
-    trainer.data.images.expect(trainer.settings, len(folds), [plan.recipe.members[other] for other in later])
-    with run.lock(f"member.{name}"):
-        if run.finished_folds(name):
-            load_weights(trainer.trunk, run.trunk_file(name))
-        else:
-            with staged(run.trunk_file(name)) as draft:
-                save_weights(trainer.trunk, draft)
-        if trainer.settings.frozen and not set(folds) <= set(run.finished_folds(name)):
-            trainer.features.use(_feature_table(cache / f"{stamp}.npy", trainer, plan))
-    shared_seconds = (time.perf_counter() - started) / len(folds)
-    for position, fold in enumerate(folds, 1):
-        with run.lock(f"fold{fold}.{name}"):
-            if fold not in run.finished_folds(name):
-                _train_fold(run, trainer, fold, stamp, shared_seconds, folds_left=len(folds) - position)
-    del trainer.features  # Windows cannot delete a mapped file
-    if len(run.finished_folds(name)) == plan.recipe.folds:
-        shutil.rmtree(cache, ignore_errors=True)
-
-
-def _feature_table(cache: Path, trainer: Trainer, plan: Plan) -> np.ndarray:
-    (wanted, width), spill = trainer.features.shape, trainer.data.images.squares.disk
-    if not cache.exists():
-        shutil.rmtree(cache.parent, ignore_errors=True)  # what a killed or abandoned run left may be gigabytes
-        started, rows = time.perf_counter(), min(wanted, feature_room(plan.recipe, cache, spill) // (2 * width))
-        with staged(cache) as draft:
-            trainer.extract_features(np.lib.format.open_memmap(draft, "w+", np.float16, (rows, width)))
-        say(f"{trainer.name}: features of {rows:,} views in {duration(time.perf_counter() - started)}")
-    with reading(cache):
-        table = np.load(cache, mmap_mode="r")
-    if len(table) < wanted:
-        say(
-            f"{trainer.name}: {cache} had room for {table.nbytes / 1e9:.1f} of {2e-9 * wanted * width:.1f} GB. "
-            "The other features are computed again in every epoch, which is slow; fewer train_views need less"
-        )
-    return table
-
-
-def _train_fold(
-    run: RunFolder,
-    trainer: Trainer,
-    fold: int,
-    stamp: str,
-    shared_seconds: float,
-    folds_left: int,
-) -> None:
-    started, data, name = time.perf_counter(), trainer.data, trainer.name
-    result = trainer.train(fold)
-    second = trainer.train(fold, second=True) if trainer.settings.takes_second_folds and data.second[fold:] else None
-    seconds = time.perf_counter() - started
-    history = {
-        "device": str(trainer.device),
-        "seconds": seconds + shared_seconds,
-        "parameters": trainer.parameters,
-        "epochs": result.history,
-    }
-    with run.lock("plan"), staged(run.fold_folder(name, fold)) as draft:
-        if member_stamp(run.record(), name) != stamp:
-            raise ValueError(f"another command changed {run.path} while {name} trained; give each its own --run")
-        draft.mkdir()
-        save_weights(result.top, draft / run.top_file(name, fold).name)
-        _save_logits(draft / run.logits_file(name, fold).name, result, data)
-        if second:
-            _save_logits(draft / run.logits_file(name, fold, second=True).name, second, data)
-        (draft / run.history_file(name, fold).name).write_text(json.dumps(history, indent=2))
-    right = result.logits.argmax(1) == data.labels[data.view_images[result.views]]
-    clean = (conditions := data.view_conditions[result.views]) == CLEAN
-    degraded = ~clean & ~np.char.startswith(conditions, AS_GIVEN)
-    accuracy = f"accuracy {right[clean].mean():.3f} clean, {right[degraded].mean():.3f} degraded"
-    left = f"; about {duration(folds_left * seconds)} left for {name}" if folds_left * seconds > 30 else ""
-    say(f"{name} fold {fold}: {accuracy}, in {duration(seconds)}{left}")
-
-
-def _save_logits(file: Path, result: TrainedFold, data: TrainingSet) -> None:
-    rows, conditions = data.view_images[result.views], data.view_conditions[result.views]
-    np.savez(file, row=rows, condition=conditions, logits=result.logits)

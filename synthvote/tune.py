@@ -17,6 +17,7 @@ from submissions.scorecard import scorecard
 from synthvote.budget.ledger import Ledger
 from synthvote.console import say, show_beside_final, show_calibration, show_final, show_table, show_thresholds
 from synthvote.files import write_json
+from synthvote.guests import tune_guests
 from synthvote.run_folder import RunFolder, digest, read_json, reading
 from synthvote.unseen import second_scores
 from synthvote.validation import CrossFitted, saved_views
@@ -31,7 +32,9 @@ def tune(run: RunFolder, metric: str | None = None, views: str | None = None, fp
     changes: dict[str, Any] = {"metric": metric and find_metric(metric, len(run.classes())).name, "views": views}
     changes["false_positive_rate"] = fpr
     if changes := {key: value for key, value in changes.items() if value}:
-        run.save_record(record | {part: record[part] | changes for part in ("recipe", "asked")})
+        with run.lock("plan"):
+            record = run.record()
+            run.save_record(record | {part: record[part] | changes for part in ("recipe", "asked")})
     if unfinished := [name for name in record["recipe"]["members"] if name not in members]:
         say(f"Left out of the vote, since not every fold is trained: {', '.join(unfinished)}")
     refresh(run)
@@ -62,7 +65,9 @@ def refresh(run: RunFolder) -> dict[str, Any]:
     record, members = run.record(), complete_members(run)
     recipe = record["recipe"]
     inputs: list[object] = [members, [recipe[key] for key in VOTE_KEYS], _voters(record, members)]
-    for file in (run.logits_file(name, fold) for name in members for fold in range(recipe["folds"])):
+    logits = [run.logits_file(name, fold) for name in members for fold in range(recipe["folds"])]
+    inputs += run.guests()
+    for file in [*logits, *map(run.guest_file, run.guests())]:
         with reading(file):
             inputs.append(digest(file.read_bytes()))
     stamp = digest(json.dumps(inputs).encode())
@@ -103,7 +108,8 @@ def _tune(run: RunFolder, record: dict[str, Any], members: list[str], stamp: str
     headline = {key: score[key] for key in ("final_score", "interval", "metric", "views")}
     sizes = {"images": record["data"]["images"], "parameters": sum(map(run.parameters, members))}
     honesty = _with_and_without_shortcuts(run, members, result, metric, score)
-    honesty |= second_scores(run, members, result.tuned, metric)
+    with_guests, guest_vote = tune_guests(run, views, result.tuned, metric)
+    honesty |= second_scores(run, members, result.tuned, metric) | with_guests
 
     typical = metric.typical(views.rows.condition)
     rows, named = result.tuned[typical], {}
@@ -128,7 +134,7 @@ def _tune(run: RunFolder, record: dict[str, Any], members: list[str], stamp: str
     CrossFitted(result.tuned, views.conditions, views.images, np.array([m.decision for m in result.members])).save(run)
     write_json(run.score_file, headline | honesty | rivals | sizes | score | {"inputs": stamp})
     rest = {"named_thresholds": named, "metric": metric.name, "inputs": stamp}
-    write_json(run.ensemble_file, {"members": members} | asdict(result.vote) | rest)
+    write_json(run.ensemble_file, {"members": members} | asdict(result.vote) | guest_vote | rest)
 
 
 def _with_and_without_shortcuts(

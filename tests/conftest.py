@@ -170,7 +170,9 @@ def _detection_run(tmp_path_factory, detection, tiny):
 
 @pytest.fixture(scope="session")
 def _attribution_run(tmp_path_factory, attribution, tiny):
-    return _trained(tmp_path_factory, attribution, tiny, group="prompt")
+    from folds.listing import Hints
+
+    return _trained(tmp_path_factory, attribution, tiny, hints=Hints(group="prompt"))
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ def advice(record: dict[str, Any], score: dict[str, Any], audit: Findings, label
     if record["equaliser"]:
         yield (
             "Size or compression gave the class away, so the images were equalised. "
-            "If the competition's test set has the same shortcut, train another run with --keep-shortcuts."
+            "If the competition's test set has the same shortcut, train another run with `--keep-shortcuts`."
         )
     elif visible:
         yield f"The label can be told from {', '.join(visible)}. This score holds only for a test set where it can too."
@@ -30,7 +30,7 @@ def advice(record: dict[str, Any], score: dict[str, Any], audit: Findings, label
             f"caught {worst['recall']:.0%} of the time. Images from more generators are the surest way to raise that."
         )
     elif record["second_folds"] and "unknown" not in score:
-        yield "No member has taken the folds that leave generators out. Train a frozen one, or set second_folds=true."
+        yield "No member has taken the folds that leave generators out. Train a frozen one, or set `second_folds=true`."
     elif detection:
         yield "Nothing here shows how a new generator would fare. Label two or more generators to measure that."
     if conflicts := audit["duplicates"]["conflicting"]:

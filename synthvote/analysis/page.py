@@ -8,13 +8,13 @@ import numpy as np
 from scipy.special import expit, logit
 
 from ensemble.stability import SET_ASIDE, errors_left, spread
+from folds.messages import legible
 from submissions.metrics import find_metric
 from synthvote.analysis.advice import advice
 from synthvote.analysis.charts import Chart, line_chart
 from synthvote.analysis.confusion import Confusion
 from synthvote.analysis.examples import Examples
 from synthvote.console import beside_final
-from synthvote.files import legible
 from synthvote.run_folder import RunFolder, read_json
 from synthvote.validation import CrossFitted
 

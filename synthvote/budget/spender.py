@@ -13,9 +13,10 @@ from synthvote.budget.fitting import MOST_WORK, Fitter, Members, Resolve, Shares
 from synthvote.budget.ledger import Ledger
 from synthvote.console import duration, show_plan
 from synthvote.machine import feature_room, free_memory
+from synthvote.member_training import train_member
 from synthvote.planning import amend, save_plan
 from synthvote.recipe import Layer, Recipe
-from synthvote.train import Job, train_member
+from synthvote.train import Job
 from synthvote.weights import download
 
 # Shares of the budget: where a plan aims to end, where it is made again, and where an upgrade is given up.
@@ -88,7 +89,7 @@ class Spender:
         self.save()
 
     def discard(self, name: str) -> None:
-        for folder in (self.run.trunk_file(name).parent, self.run.features_folder(name)):
+        for folder in (self.run.trunk_file(name).parent, self.run.progress_folder(name)):
             shutil.rmtree(folder, ignore_errors=True)
         self.ledger.planned.pop(name, None)
         self.plan = amend(self.plan, {name: None}, {})

@@ -6,22 +6,25 @@ from typing import Any
 
 import pandas as pd
 
-from folds.dataset import Dataset, read_training_set
+from folds.dataset import Dataset
 from folds.duplicates import number_copies
-from folds.layouts import list_images
+from folds.listing import Hints
 from folds.scan import scan
 from folds.shortcuts import find_shortcuts
 from synthvote.console import say, show_table
+from synthvote.data import reading
 from synthvote.files import refuse_to_replace, write_json
 
 Findings = dict[str, Any]
 
 
-def audit(data: Path, against: Path | None, output: Path | None, force: bool) -> None:
+def audit(
+    data: Path, against: Path | None, output: Path | None, force: bool, hints: Hints, skip_unreadable: bool
+) -> None:
     if output:
         refuse_to_replace(output, force or _is_an_audit(output))
-    other = list_images(against).rows if against else None
-    dataset = read_training_set(data, any_order=True)
+    other = reading.images(against).rows if against else None
+    dataset = reading.training_set(data, hints, skip_unreadable, any_order=True)
     findings = examine(dataset)
     if other is not None:
         findings["duplicates"]["against"] = _shared(dataset.rows, other)

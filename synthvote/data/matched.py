@@ -6,24 +6,25 @@ import pandas as pd
 from PIL import Image
 from tqdm import tqdm
 
-from folds.dataset import read_training_set
 from folds.decode import decode
+from folds.listing import Hints
 from folds.shortcuts import DIMENSIONS, JPEG_HISTORY
 from folds.workers import in_batches, prepare
 from models.device import choose_device
 from models.probe import Probe
 from synthvote.console import say
+from synthvote.data import reading
 from synthvote.data.equalising import choose_equaliser
 from synthvote.data.reserve import reserved_rows
-from synthvote.files import encode, legible, staged
+from synthvote.files import staged
 from synthvote.recipe import check_recipe, read_recipe
 
 
-def write_matched_copy(data: Path, output: Path, group: str | None, seed: int, recipe: str) -> None:
+def write_matched_copy(data: Path, output: Path, hints: Hints, seed: int, recipe: str) -> None:
     if output.exists():
         raise FileExistsError(f"{output} exists; name a new folder")
     member = next(iter(check_recipe(read_recipe(recipe), recipe).members.values()))
-    dataset = read_training_set(data, group, any_order=True)
+    dataset = reading.training_set(data, hints, any_order=True)
     if output.resolve().is_relative_to(dataset.source.resolve()):
         raise ValueError(f"{output} lies in {dataset.source}, where it would be read as a class; name another folder")
     reserved = reserved_rows(dataset.rows)
@@ -46,11 +47,11 @@ def write_matched_copy(data: Path, output: Path, group: str | None, seed: int, r
         batches = in_batches(list(zip(rows["file"], paths, strict=True)), 64)
         list(tqdm(prepare(write, batches, ahead=1), "writing", len(batches), leave=False))
         table = pd.DataFrame({"path": paths}, rows.index).join(rows[["label", "generator", "group"]])
-        (draft / "labels.csv").write_bytes(encode(table.assign(original=rows["path"].map(legible)).to_csv(index=False)))
+        (draft / "labels.csv").write_text(table.assign(original=rows["path"]).to_csv(index=False), "utf-8")
         if dataset.classes.names != dataset.classes.labels:
             by_label = sorted(zip(map(int, dataset.classes.labels), dataset.classes.names, strict=True))
             names = [dict(by_label).get(label, str(label)) for label in range(by_label[-1][0] + 1)]
-            (draft / "sources.txt").write_bytes(encode("\n".join(names) + "\n"))
+            (draft / "sources.txt").write_text("\n".join(names) + "\n", "utf-8")
     say(f"Wrote {output}: {each:,} images of each class, {equaliser}")
     if len(reserved):
         say(f"{len(reserved):,} evaluation-only images are left out")

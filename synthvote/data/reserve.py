@@ -10,22 +10,21 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import typer
 
 from folds.dataset import Dataset
-from folds.layouts import list_images
-from folds.messages import some
+from folds.messages import legible, some
 from folds.scan import scan
 from synthvote.console import say
+from synthvote.data import reading
 from synthvote.data.audit import copies_in
-from synthvote.files import staged, write_text
+from synthvote.files import staged, user_folder, write_text
 from synthvote.run_folder import digest
 
 NOTE = "EVALUATION_ONLY.txt"
 
 
 def reserve(images: Path) -> None:
-    files = list_images(images).rows["file"].tolist()
+    files = reading.images(images).rows["file"].tolist()
     traits, record = scan(files), _record_of(images)
     with staged(record) as draft, draft.open("wb") as file:
         thumbnails = np.frombuffer(b"".join(traits["thumbnail"]), np.uint8).reshape(len(files), -1)
@@ -55,7 +54,7 @@ def reserved_rows(rows: pd.DataFrame) -> pd.Series:
     for record in sorted(_home().glob("*.npz")):
         try:
             with np.load(record) as saved:
-                source, thumbnails = str(saved["source"]), list(map(bytes, saved["thumbnails"]))
+                source, thumbnails = legible(str(saved["source"])), list(map(bytes, saved["thumbnails"]))
                 marked = pd.DataFrame({"path": source, "digest": saved["digests"], "thumbnail": thumbnails})
         except Exception as error:  # NumPy and zipfile each raise their own kinds
             raise OSError(f"{record} is damaged; delete it, and reserve its set again") from error
@@ -87,4 +86,4 @@ def _record_of(images: Path) -> Path:
 
 
 def _home() -> Path:
-    return Path(os.environ.get("SYNTHVOTE_HOME") or typer.get_app_dir("synthvote")) / "evaluation-only"
+    return user_folder("settings") / "evaluation-only"

@@ -63,8 +63,8 @@ def test_a_test_table_may_hold_only_paths_under_id(tree):
     ("paths", "cause"),
     [
         (["ai/1.png", "real/1.png", "stray.png"], "stray.png must be in a class folder"),
-        (["sd/0_real/1.png", "sd/1_fake/1.png", "gan/0_real/1.png"], "classes must be the top folders"),
-        (["ai/train/1.png", "ai/test/1.png", "real/train/1.png"], "splits and classes"),
+        (["sd/0_real/1.png", "sd/1_fake/1.png", "gan/1.png"], "gan do not; .* --real-class"),
+        (["ai/sd/1.png", "ai/real/1.png", "real/1.png"], "named both real and AI"),
         (["test/ai/1.png", "test/real/1.png"], "no train split"),
         (["real/coco/1.png", "real/bsds/1.png"], "only one class"),
     ],

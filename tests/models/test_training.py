@@ -48,8 +48,7 @@ def train_fold_zero(files, labels, trainable, view):
     settings = MemberSettings(backbone="test_efficientnet", pretrained=False, trainable=trainable, epochs=2, view=view)
     trainer = Trainer("member", settings.resolved(18, 16, True), data, choose_device("cpu", "float32"))
     if trainable == 0:
-        trainer.extract_features(table := np.empty(trainer.features.shape, np.float16))
-        trainer.features.use(table)
+        trainer.features.use(np.concatenate(list(trainer.extract_features(0, trainer.features.shape[0]))))
     return trainer, trainer.train(0)
 
 

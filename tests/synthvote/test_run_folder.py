@@ -68,7 +68,7 @@ def test_other_data_is_named(refused, detection, detection_run, draw, tmp_path):
     draw(data / "train/REAL/R (0).png", 999)
     assert refused("train", data, "--run", detection_run, saying=["pixels differ"])
     draw(data / "train/REAL/new.png", 998)
-    assert refused("train", data, "--run", detection_run, saying=["60 images, not 61"])
+    assert refused("train", data, "--run", detection_run, saying=["images are new (1: REAL/new.png)"])
 
 
 def test_a_frozen_trunk_is_stored_once(detection_run):

@@ -1,0 +1,134 @@
+"""Images that lie inside other files: Parquet tables with image bytes, and WebDataset tars."""
+
+import contextlib
+import json
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import filterfalse, groupby, islice
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from folds import tables
+from folds.decode import IMAGE_SUFFIXES, MOST_FILE_BYTES
+from folds.messages import first_sentence, some
+from folds.trees import is_hidden
+
+TAR_SUFFIXES = ".tar", ".tar.gz", ".tgz"
+IMAGE_COLUMNS = "image", "image_data", "img", "image_bytes", "png", "jpg"
+LONGEST_FIELD = 1000
+
+
+@dataclass(frozen=True)
+class Record:
+    image: bytes
+    fields: dict[str, str]
+
+
+def read_shard(file: Path, image_column: str | None = None) -> Iterator[Record]:
+    try:
+        yield from _parquet(file, image_column) if file.suffix.lower() == ".parquet" else _webdataset(file)
+    except (pa.ArrowException, tarfile.TarError, EOFError) as error:
+        raise OSError(f"{file} is damaged ({first_sentence(error)}); download it again") from error
+
+
+def is_shard(file: Path) -> bool:
+    """A tar is WebDataset if its images come with side files of the same name, and otherwise just an archive."""
+    if not file.name.lower().endswith(TAR_SUFFIXES):
+        return file.suffix.lower() == ".parquet"
+    with contextlib.suppress(tarfile.TarError, EOFError):
+        return any(len(set(map(_is_image, files))) == 2 for _, files in islice(_samples(file), 3))
+    return False
+
+
+def as_label_table(fields: pd.DataFrame, paths: pd.Series, path_column: str) -> pd.DataFrame:
+    """The records' fields as a table that the usual reader understands. `paths` are where their images were put."""
+    by_key = {tables.column_key(name): name for name in fields}
+    naming = [by_key[key] for key in map(tables.column_key, tables.ID_COLUMNS + tables.PATH_COLUMNS) if key in by_key]
+    ids = next((fields[name] for name in naming if fields[name].is_unique and fields[name].ne("").all()), paths)
+    table = fields.drop(columns=naming).assign(id=ids, **{path_column: paths})
+    if "model" in table and by_key.keys().isdisjoint(map(tables.column_key, tables.LABEL_COLUMNS)):
+        # DRAGON has fakes only, and its models share their prompts.
+        table = table.assign(label=table["model"], group=table.get("group", table.get("prompt", "")))
+    if {"img_id", "width", "height", "label"} <= set(fields) and set(table["label"]) <= {"0", "1", "2"}:
+        table["tampered"] = table["label"] == "2"  # SID_Set's photos of which only a part was generated
+    return table
+
+
+def _parquet(file: Path, image_column: str | None) -> Iterator[Record]:
+    with pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as table:
+        schema = table.schema_arrow
+        image = _image_column(file, [column.name for column in schema if _holds_bytes(column.type)], image_column)
+        plain = [column.name for column in schema if not column.type.num_fields and not _holds_bytes(column.type)]
+        # The hub stores a class as a number, and its name only here. Its 0 is as often `fake` as `real`.
+        features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+        names = {name: dict(enumerate(features[name].get("names", []))) for name in plain if name in features}
+        for batch in table.iter_batches(16, columns=[image, *plain]):
+            for row in batch.to_pylist():
+                stored = row.pop(image)
+                stored = stored if isinstance(stored, dict) else {"bytes": stored}
+                fields = {name: _text(names.get(name, {}).get(value, value)) for name, value in row.items()}
+                yield Record(stored["bytes"] or b"", {"file_name": stored.get("path") or ""} | fields)
+
+
+def _holds_bytes(kind: Any) -> bool:
+    if pa.types.is_struct(kind):
+        return "bytes" in [part.name for part in kind]
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind)
+
+
+def _image_column(file: Path, candidates: list[str], asked: str | None) -> str:
+    usual = [name for name in candidates if name.lower() in IMAGE_COLUMNS] or candidates
+    found = [name for name in candidates if name.lower() == asked.lower()] if asked else usual
+    if len(found) != 1:
+        advice = f"choose one of {some(candidates)} with --column path=NAME" if candidates else "save it as CSV"
+        raise ValueError(f"{file} has no single column of image bytes; {advice}")
+    return found[0]
+
+
+def _webdataset(file: Path) -> Iterator[Record]:
+    for key, files in _samples(file):
+        fields = {"id": key}
+        for kind in filterfalse(_is_image, files):
+            fields |= _side_file(kind.lower(), files[kind].decode(errors="replace"))
+        if images := sorted(filter(_is_image, files), key=len):  # `png` before `mask.png`
+            yield Record(files[images[0]], fields)
+
+
+def _side_file(kind: str, text: str) -> dict[str, str]:
+    """`model.txt` is the field `model`, `cls` the label, and a JSON object's entries are fields too."""
+    name, _, form = kind.partition(".")
+    if kind.endswith("json"):
+        with contextlib.suppress(ValueError, AttributeError):
+            return {key: _text(value) for key, value in json.loads(text).items() if not isinstance(value, dict | list)}
+    return {"label" if name == "cls" else name: _text(text.strip())} if (form or name) in ("txt", "cls") else {}
+
+
+def _samples(file: Path) -> Iterator[tuple[str, dict[str, bytes]]]:
+    """Each key with its files by kind. Read as a stream, since going back in a compressed tar starts it over."""
+
+    def content(member: tarfile.TarInfo) -> bytes:
+        if member.size > MOST_FILE_BYTES:
+            raise ValueError(f"{file}: {member.name} is larger than the limit of {MOST_FILE_BYTES:,} bytes")
+        return archive.extractfile(member).read()  # type: ignore[union-attr]
+
+    with tarfile.open(file, "r|*") as archive:
+        members = (member for member in archive if member.isfile() and not is_hidden(PurePosixPath(member.name).name))
+        for key, same in groupby(members, lambda member: member.name.removesuffix(f".{_kind(member)}")):
+            yield key, {_kind(member): content(member) for member in same}
+
+
+def _kind(member: tarfile.TarInfo) -> str:
+    return PurePosixPath(member.name).name.partition(".")[2]
+
+
+def _is_image(kind: str) -> bool:
+    return f".{kind.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value)[:LONGEST_FIELD]

@@ -1,0 +1,57 @@
+"""The processes that work on one thing together, through `torch.distributed`. Usually a team of one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+Thing = TypeVar("Thing")
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+    group: Any = None
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, own: Thing) -> list[Thing]:
+        """Every member's, by rank. All must call it, so it also makes them wait for each other."""
+        everyones = [own] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(everyones, own, self.group)
+        return everyones
+
+    def leaders(self, own: Thing) -> Thing:
+        """The leader's, for all."""
+        box = [own]
+        if self.size > 1:
+            distributed.broadcast_object_list(box, distributed.get_global_rank(self.group, 0), self.group)
+        return box[0]
+
+    @contextmanager
+    def leader_first(self) -> Iterator[None]:
+        """The others enter the block once the leader has left it."""
+        if not self.leads:
+            self.gather(None)
+        yield
+        if self.leads:
+            self.gather(None)
+
+    @torch.no_grad()
+    def average(self, tensors: Sequence[torch.Tensor]) -> None:
+        """In place, and in one message."""
+        if self.size > 1 and tensors:
+            flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.size
+            distributed.all_reduce(flat, group=self.group)
+            for tensor, mean in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+                tensor.copy_(mean.view(tensor.shape))
+
+
+ALONE = Team()

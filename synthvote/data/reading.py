@@ -1,0 +1,59 @@
+"""A data set as the user names it: unpacked if need be, checked, and with all that was left out said aloud."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from folds.classes import Classes
+from folds.dataset import Dataset, read_test_set, read_training_set
+from folds.layouts import list_images
+from folds.listing import NO_HINTS, Hints, Listing
+from folds.scan import scan_readable
+from folds.workers import in_batches
+from synthvote import __version__
+from synthvote.console import say
+from synthvote.data.unpack import unpacked
+from synthvote.files import file_stamp, staged, user_folder
+from synthvote.run_folder import digest
+
+SCANNED_AT_ONCE = 10_000
+WORTH_KEEPING_SECONDS = 10
+
+
+def training_set(source: Path, hints: Hints, skip_unreadable: bool = False, any_order: bool = False) -> Dataset:
+    return _told(read_training_set(unpacked(source, "train", hints), hints, skip_unreadable, any_order, _scan))
+
+
+def labelled_test_set(source: Path, hints: Hints, classes: Classes, skip_unreadable: bool) -> Dataset:
+    return _told(read_test_set(unpacked(source, "test", hints), classes, hints, skip_unreadable, _scan))
+
+
+def images(source: Path, hints: Hints = NO_HINTS) -> Listing:
+    return list_images(unpacked(source, "test", hints), hints)
+
+
+def _scan(files: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
+    """Parts that took long are kept in the user's cache, so that the next command decodes only those that changed."""
+    tables, failures = [], []
+    for number, part in enumerate(in_batches(files, SCANNED_AT_ONCE)):
+        kept = user_folder("cache") / "scans" / digest(" ".join([__version__, *map(file_stamp, part)]).encode())
+        try:
+            traits = pd.read_parquet(kept)
+        except (OSError, ValueError):
+            started = time.monotonic()
+            traits, unreadable = scan_readable(part)
+            failures += unreadable
+            if not unreadable and time.monotonic() - started >= WORTH_KEEPING_SECONDS:
+                with contextlib.suppress(OSError), staged(kept) as draft:
+                    traits.to_parquet(draft)
+        tables += [traits.set_axis(traits.index + number * SCANNED_AT_ONCE)] * bool(len(traits))
+    return pd.concat(tables) if tables else pd.DataFrame(), failures
+
+
+def _told(dataset: Dataset) -> Dataset:
+    for note in dataset.notes:
+        say(note)
+    return dataset

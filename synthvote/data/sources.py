@@ -1,0 +1,139 @@
+"""Where a corpus's images come from: anything that `train` reads, or a data set on the Hugging Face hub."""
+
+import functools
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatch
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from huggingface_hub import HfApi
+from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
+
+from folds.classes import find_ai, label_key
+from folds.decode import IMAGE_SUFFIXES
+from folds.layouts import list_images, list_labelled
+from folds.listing import Hints, Listing, split_word
+from folds.messages import first_sentence
+from folds.trees import is_hidden
+from folds.workers import in_batches
+from synthvote.data.archives import ARCHIVES
+from synthvote.data.unpack import discard, unpacked
+from synthvote.files import write_json
+from synthvote.run_folder import read_json
+
+# Makes rows of `file`, `origin`, `label`, `generator` and `group`, in the order in which they are to be taken.
+Portion = Callable[[], pd.DataFrame]
+LOCAL_PORTION, HUB_PORTION = 2000, 50
+
+
+class Source(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    path: Path | None = None
+    hub: str | None = None
+    revision: str = "main"
+    files: str = "*"
+    columns: dict[str, str] = {}
+    only: str | None = None
+    label: str | None = None
+    generator: str | None = None
+    quota: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if (self.path is None) == (self.hub is None):
+            raise ValueError("a source has either a path or a hub name")
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.hub or str(self.path)
+
+
+def portions(source: Source, home: Path, seed: tuple[int, int], pin: Path) -> Iterator[Portion]:
+    """Always the same ones for one seed. `pin` keeps the hub's commit, so that a resumed build reads the same."""
+    rng = np.random.default_rng(seed)
+    if source.path:
+        rows = _rows(source, home / source.path.expanduser(), "", seed)
+        for start in range(0, len(rows), LOCAL_PORTION):
+            yield rows[start : start + LOCAL_PORTION].copy
+        return
+    if not pin.exists():
+        commit = _ask_hub(source, HfApi().dataset_info, revision=source.revision).sha
+        files = _ask_hub(source, HfApi().list_repo_files, repo_type="dataset", revision=commit)
+        write_json(pin, {"commit": commit, "files": sorted(files)})
+    commit, names = read_json(pin).values()
+    names = [name for name in rng.permutation(names).tolist() if _is_wanted(source, name)]
+    fetch = functools.partial(_ask_hub, source, HfApi().hf_hub_download, repo_type="dataset", revision=commit)
+
+    opened: list[Path] = []
+
+    def from_shard(name: str) -> pd.DataFrame:
+        opened.append(unpacked(Path(fetch(filename=name)), "train", Hints(columns=source.columns)))
+        return _rows(source, opened[-1], f"{commit}/{name}/", seed)
+
+    def from_images(batch: list[str]) -> pd.DataFrame:
+        files, origins = [Path(fetch(filename=name)) for name in batch], [f"{commit}/{name}" for name in batch]
+        return pd.DataFrame(
+            {"file": files, "origin": origins, "label": source.label, "generator": source.generator or "", "group": ""}
+        )
+
+    if shards := [
+        name for name in names if name.lower().endswith((".parquet", *ARCHIVES)) and not split_word(name, "test")
+    ]:
+        for name in shards:
+            try:
+                yield functools.partial(from_shard, name)
+            finally:  # its images are in the corpus by now
+                while opened:
+                    discard(opened.pop())
+    elif source.label is None or source.only:
+        raise ValueError(f"{source.name} has no training shards; for loose images, give a label and choose by `files`")
+    else:
+        loose = [
+            name
+            for name in names
+            if Path(name).suffix.lower() in IMAGE_SUFFIXES and not split_word(name.rpartition("/")[0], "test")
+        ]
+        yield from (functools.partial(from_images, list(batch)) for batch in in_batches(loose, HUB_PORTION))
+
+
+def _is_wanted(source: Source, name: str) -> bool:
+    return fnmatch(name, source.files) and not any(map(is_hidden, PurePosixPath(name).parts))
+
+
+def _rows(source: Source, place: Path, prefix: str, seed: tuple[int, int]) -> pd.DataFrame:
+    hints = Hints(columns=source.columns)
+    place = unpacked(place, "train", hints)
+    try:
+        listing = list_labelled(place, "train", hints)
+    except ValueError:
+        if source.label is None or source.only is not None:
+            raise
+        listing = Listing(place, list_images(place, hints, "train").rows.assign(label="", generator="", group=""))
+    rows = listing.rows.assign(name=listing.rows["label"].map(lambda own: listing.class_names.get(label_key(own), own)))
+    if source.only is not None:
+        rows = rows[rows[["label", "name"]].map(label_key).eq(label_key(source.only)).any(axis=1)]
+    elif source.label is not None and {find_ai(name) for name in rows["name"].unique()} >= {True, False}:
+        raise ValueError(f"{source.name} has both real and AI images; choose one class with `only`, or give no label")
+    if source.label is not None:  # its own classes are then its generators
+        rows = rows.assign(
+            generator=rows["generator"].where(rows["generator"] != "", rows["name"] if source.only is None else "")
+        )
+    rows = rows.assign(
+        origin=prefix + rows["id"], label=source.label or rows["name"], generator=source.generator or rows["generator"]
+    )
+    return rows[["file", "origin", "label", "generator", "group"]].sample(
+        frac=1, random_state=np.random.default_rng(seed)
+    )
+
+
+def _ask_hub(source: Source, call: Callable[..., Any], **options: Any) -> Any:
+    try:
+        return call(source.hub, **options)
+    except Exception as error:  # the hub's client and its HTTP library each raise their own kinds
+        raise OSError(
+            f"cannot get {source.hub} from the hub ({first_sentence(error)}); the same command resumes"
+        ) from error

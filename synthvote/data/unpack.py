@@ -1,0 +1,125 @@
+"""Archives and shards, unpacked once into the user's cache, where the usual layouts read them."""
+
+import functools
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+from filelock import FileLock
+
+from folds.decode import IMAGE_SUFFIXES
+from folds.listing import NO_HINTS, Hints, Split, choose_split, split_word
+from folds.shards import as_label_table, is_shard, read_shard
+from folds.trees import is_hidden, visible
+from synthvote.data.archives import extract_all, extract_named, is_archive, most_bytes, too_large
+from synthvote.files import file_stamp, staged, user_folder, write_text
+from synthvote.run_folder import digest
+
+# A folder of shards may have a few pictures for its README.
+MOST_IMAGES_BESIDE_SHARDS = 20
+
+
+def unpacked(source: Path, split: Split, hints: Hints = NO_HINTS) -> Path:
+    """`source` itself, or the folder or table that it was unpacked to. A path may lead into an archive."""
+    archive = next((place for place in [source, *source.parents] if is_archive(place)), None)
+    if archive:
+        folder = _place([archive]) / archive.name
+        _once(folder, archive, functools.partial(extract_all, archive))
+        source = folder / source.relative_to(archive)
+    elif source.is_dir() and any(map(is_archive, visible(source))) and not any(map(Path.is_dir, visible(source))):
+        source = _beside_its_tables(source)
+    shards = [source] if source.is_file() and is_shard(source) else _shards_in(source)
+    if not shards:
+        return source
+    kept = choose_split(pd.Series([split_word(os.path.relpath(shard, source), "test") for shard in shards]), split)
+    if not kept.any():
+        raise ValueError(f"{source} has no train split; to use another on purpose, name its file or folder")
+    if not kept.all():
+        _tell(f"Left out, as not the {split} split: {(~kept).sum():,} of the {len(shards):,} shards in {source}")
+    return _unpack_shards(source, [shard for shard, keep in zip(shards, kept, strict=True) if keep], hints)
+
+
+def discard(place: Path) -> None:
+    """What `unpacked` gave, if that lies in the cache."""
+    if place.is_relative_to(cache := user_folder("cache")):
+        shutil.rmtree(cache / place.relative_to(cache).parts[0], ignore_errors=True)
+
+
+def _tell(text: str) -> None:
+    print(text, file=sys.stderr)  # `score` prints nothing but JSON
+
+
+def _place(files: list[Path], *options: object) -> Path:
+    return user_folder("cache") / digest(ascii([*map(file_stamp, files), options]).encode())
+
+
+def _once(target: Path, source: Path, make: Callable[[Path], object]) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.parent / ".lock"):
+        if not target.exists():
+            _tell(f"Unpacking {source} to {target.parent}, which may be deleted afterwards")
+            with staged(target, locked=True) as draft:
+                draft.mkdir()
+                make(draft)
+
+
+def _beside_its_tables(folder: Path) -> Path:
+    """A download of several archives, such as `train.zip`, `test.zip` and `train.csv`."""
+    files = list(visible(folder))
+    if any(file.suffix.lower() in IMAGE_SUFFIXES for file in files):  # then the archives are only a backup
+        return folder
+
+    def make(draft: Path) -> None:
+        for file in files:
+            if is_archive(file):
+                extract_named(file, draft, most_bytes(file), file)
+            else:
+                shutil.copyfile(file, draft / file.name)
+
+    _once(target := _place(files) / folder.resolve().name, folder, make)
+    return target
+
+
+def _shards_in(folder: Path) -> list[Path]:
+    """None in a folder of images, which is told without walking all of it."""
+    shards, images = [], 0
+    for place, subfolders, names in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if not is_hidden(name)]
+        for file in (Path(place, name) for name in names if not is_hidden(name)):
+            images += file.suffix.lower() in IMAGE_SUFFIXES
+            if images > MOST_IMAGES_BESIDE_SHARDS:
+                return []
+            shards += [file] * is_shard(file)
+    return sorted(shards)
+
+
+def _unpack_shards(source: Path, shards: list[Path], hints: Hints) -> Path:
+    """Each shard becomes a folder of numbered images, and all their fields one table."""
+    column, parts = hints.columns.get("path"), []
+    table = _place(shards, column) / f"{source.resolve().name}.csv"
+    if table.exists():
+        return table
+    for number, shard in enumerate(shards):
+        folder = table.parent / f"{number}-{shard.name.partition('.')[0]}"
+        _once(folder, shard, functools.partial(_write_records, shard, column))
+        part = pd.DataFrame(json.loads((folder / "fields.json").read_bytes()))
+        parts.append(part.set_axis([f"{folder.name}/{row}" for row in range(len(part))]))
+    fields = pd.concat(parts).fillna("")
+    if not len(fields):
+        raise ValueError(f"{source} holds no images")
+    write_text(table, as_label_table(fields, fields.index.to_series(), column or "path").to_csv(index=False))
+    return table
+
+
+def _write_records(shard: Path, column: str | None, folder: Path) -> None:
+    fields, limit = [], most_bytes(shard)
+    for row, record in enumerate(read_shard(shard, column)):
+        if (limit := limit - len(record.image)) < 0:
+            raise ValueError(too_large(shard))
+        (folder / str(row)).write_bytes(record.image)
+        fields.append(record.fields)
+    (folder / "fields.json").write_text(json.dumps(fields))

@@ -1,0 +1,221 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import synthvote
+from synthvote.run_folder import RunFolder
+
+MEMBERS = "efficientnet", "convnext", "vit"
+ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+
+
+def read(file):
+    return json.loads(file.read_text())
+
+
+def logits(run, members=MEMBERS):
+    return np.concatenate([RunFolder(run).out_of_fold(name, fold)["logits"] for name in members for fold in range(3)])
+
+
+def start(*arguments):
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=ONE_THREAD,
+    )
+
+
+def finish(process):
+    out, err = process.communicate(timeout=400)
+    assert process.returncode == 0 and "Traceback" not in err, err[-3000:]
+    return out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_run_that_is_broken_in_every_stage_ends_as_an_unbroken_one(detection, tiny, tmp_path):
+    keys = ["ema=0.9", "dropout=0.1", "frozen_epochs=1", "members.convnext.size=160", "members.convnext.epochs=2"]
+    command = (
+        "run",
+        detection,
+        "--test",
+        detection / "test",
+        "--recipe",
+        tiny,
+        *(f"--set={key}" for key in keys),
+        "--run",
+    )
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    unbroken = start("-m", "synthvote", *command, whole)
+    printed = finish(start(Path(__file__).with_name("saboteur.py"), 0, *command, broken))
+    finish(unbroken)
+    *ends, last = (int(line.split()[-1]) for line in printed.splitlines() if line.startswith("ended"))
+    assert all(ends) and last == 0 and "scored by an earlier try" in printed
+    assert np.array_equal(logits(broken), logits(whole))
+    assert read(broken / "score.json") == read(whole / "score.json")
+    found, wanted = (pd.read_json(run / "submission.json")["pred"].tolist() for run in (broken, whole))
+    assert found == pytest.approx(wanted, abs=1e-5)
+    assert not [file for file in broken.glob("cache/*") if file.suffix != ".lock"]
+
+
+def test_at_most_an_epoch_is_trained_again(cli, detection, tiny, tmp_path, monkeypatch):
+    from models.optimizer import Optimizer
+
+    steps, step = [], Optimizer.step
+
+    def counted(optimizer):
+        steps.append(1)
+        if len(steps) == 6:  # the second step of the third epoch
+            raise KeyboardInterrupt
+        step(optimizer)
+
+    monkeypatch.setattr("synthvote.resuming.SECONDS_APART", 0)
+    monkeypatch.setattr(Optimizer, "step", counted)
+    command = "train", detection, "--run", tmp_path / "run", "--recipe", tiny, "--backbone", "vit", "--fold", 0
+    cli(*command, status=130)
+    cli(*command)
+    assert len(steps) == 6 + 2
+
+
+def test_two_commands_share_the_folds_and_never_train_the_same_one(detection, tiny, tmp_path):
+    command = "-m", "synthvote", "train", detection, "--run", tmp_path / "run", "--recipe", tiny, "--set", "epochs=8"
+    printed = list(map(finish, [start(*command), start(*command)]))
+    trained = [[line.split(":")[0] for line in out.splitlines() if ": accuracy" in line] for out in printed]
+    assert all(trained) and sorted(trained[0] + trained[1]) == sorted(
+        f"{n} fold {k}" for n in MEMBERS for k in range(3)
+    )
+
+
+def test_two_ranks_lose_no_row_and_score_as_one_process_does(cli, detection, tiny, detection_run, tmp_path):
+    def torchrun(*arguments):
+        launcher = (
+            "-m",
+            "torch.distributed.run",
+            "--nproc-per-node=2",
+            "--rdzv-backend=c10d",
+            "--rdzv-endpoint=127.0.0.1:0",
+        )
+        return finish(start(*launcher, "--local-addr=127.0.0.1", *arguments))
+
+    run, script = RunFolder(tmp_path / "run"), Path(synthvote.__file__).parent.parent / "train_model.py"
+    torchrun("--", script, detection, "--run", run.path, "--recipe", tiny, "--backbone", "convnext")
+    torchrun("--", script, detection, "--run", run.path, "--backbone", "efficientnet")
+    torchrun("-m", "--", "synthvote", "run", detection, "--run", run.path, "--test", detection / "test")
+    assert [read(run.history_file("efficientnet", fold))["ranks"] for fold in range(3)] == [1, 1, 2]
+    for name in MEMBERS:
+        for fold in range(3):
+            ours, alone = (each.out_of_fold(name, fold) for each in (run, RunFolder(detection_run)))
+            assert all(np.array_equal(ours[key], alone[key]) for key in ("row", "condition"))
+            assert np.corrcoef(np.diff(ours["logits"]).ravel(), np.diff(alone["logits"]).ravel())[0, 1] > 0.8
+    cli("tune", "--run", detection_run)
+    assert read(run.score_file)["final_score"] == pytest.approx(
+        read(detection_run / "score.json")["final_score"], abs=0.03
+    )
+    sharded, whole = pd.read_json(run.path / "submission.json"), synthvote.load(run.path).predict(detection / "test")
+    assert sharded["pred"].tolist() == pytest.approx(whole["pred"].tolist(), abs=1e-5)
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 8, 64])
+def test_every_fold_is_assigned_once_and_no_rank_is_in_two_teams(ranks):
+    from models.settings import MemberSettings
+    from synthvote.cluster import assign
+
+    members = {
+        name: MemberSettings(backbone="any", trainable=depth, batch_size=32)
+        for name, depth in zip("abc", (1, 0, 1), strict=True)
+    }
+    missing = {"a": [0, 1, 2, 3, 4], "b": [1, 2], "c": [4]}
+    work = assign(missing, members, ranks)
+    assert sorted((each.member, fold) for each in work for fold in each.folds) == [
+        (n, k) for n in missing for k in missing[n]
+    ]
+    in_teams = [rank for each in work if len(each.ranks) > 1 for rank in each.ranks]
+    assert len(in_teams) == len(set(in_teams)) and len({rank for each in work for rank in each.ranks}) >= min(ranks, 24)
+
+
+def test_changes_are_named_and_data_that_only_moved_is_accepted(cli, refused, draw, detection, detection_run, tmp_path):
+    data = shutil.copytree(detection / "train", tmp_path / "moved")
+    rows = RunFolder(detection_run).folds()
+    rows.assign(path=[data / path for path in rows["path"]])[["path", "label"]].to_csv(tmp_path / "absolute.csv")
+    for source in (data, tmp_path / "absolute.csv"):
+        assert "to train" not in cli("train", source, "--run", detection_run).out
+    draw(data / "REAL/R (3).png", 777)
+    (data / "FAKE/F (1).png").rename(data / "FAKE/other.png")
+    refused(
+        "train", data, "--run", detection_run, saying=["pixels differ (1: REAL/R (3).png)", "gone (1: FAKE/F (1).png)"]
+    )
+
+
+def test_members_and_folds_from_another_machine_merge(cli, refused, detection, detection_run, tiny, tmp_path):
+    here, there, flags = tmp_path / "here", tmp_path / "there", ("--recipe", tiny, "--backbone", "convnext")
+    cli("train", detection, "--run", here, *flags, "--fold", 1)
+    cli("merge", detection_run, "--run", here)
+    assert np.array_equal(logits(here), logits(detection_run))
+    assert "to train" not in cli("train", detection, "--run", here).out
+
+    cli("train", detection, "--run", there, *flags, "--set", "epochs=1")
+    refused("merge", there, "--run", here, saying=["epochs = 3, not 1", "--prefix"])
+    cli("merge", there, "--run", here, "--prefix", "ann_")
+    assert len(synthvote.load(here).members) == 4
+    cli("train", detection, "--run", tmp_path / "reseeded", *flags, "--seed", 1, "--fold", 0)
+    refused("merge", tmp_path / "reseeded", "--run", here, "--prefix", "bo_", saying=["other folds"])
+
+
+def test_a_teammates_predictions_join_by_id(cli, refused, draw, tiny, tmp_path):
+    rng, run = np.random.default_rng(0), tmp_path / "run"
+    truth = {"train": rng.integers(2, size=90), "test": rng.integers(2, size=30)}
+    for split, labels in truth.items():
+        ids = [f"{split}{number:03}" for number in range(len(labels))]
+        for name in ids:
+            draw(tmp_path / split / f"{name}.png", rng.integers(10**6))
+        pd.DataFrame({"id": ids, "label": labels}).to_csv(tmp_path / f"{split}.csv", index=False)
+        theirs = pd.DataFrame({"ID": ids, "pred": 0.1 + 0.6 * labels + 0.2 * rng.random(len(labels))})
+        theirs.sample(frac=1, random_state=0).to_csv(tmp_path / f"ann_{split}.csv", index=False, sep=";")
+    cli("train", tmp_path / "train.csv", "--run", run, "--recipe", tiny, "--backbone", "convnext")
+    add = "add", "ann", "--run", run, "--test", tmp_path / "ann_test.csv", "--oof"
+    refused(*add, tmp_path / "ann_test.csv", saying=["lacks"])
+    cli(*add, tmp_path / "ann_train.csv")
+    cli("tune", "--run", run)
+    score = read(run / "score.json")
+    assert score["with_guests"]["score"] > 0.95 > 0.75 > score["final_score"]
+    cli("infer", tmp_path / "test.csv", "--run", run, "--output", tmp_path / "out.csv")
+    assert json.loads(cli("score", tmp_path / "out.csv", tmp_path / "test.csv").out)["final_score"] > 0.95
+    other = "infer", tmp_path / "train", "--run", run, "--output", tmp_path / "other.csv"
+    refused(*other, saying=["ann", "--without-guests"])
+    cli(*other, "--without-guests")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format": 99}, "newer synthvote"),
+        ({"format": "3"}, "damaged"),
+        ({"recipe": {}}, "damaged"),
+        ({"classes": 1}, "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_record_is_named(refused, detection_run, change, cause):
+    (detection_run / "run.json").write_text(json.dumps(read(detection_run / "run.json") | change))
+    refused("tune", "--run", detection_run, saying=["run.json", cause])
+
+
+@pytest.mark.parametrize("fixture", sorted(Path(__file__).parent.glob("formats/*")), ids=lambda folder: folder.name)
+def test_a_run_folder_of_each_released_format_still_opens_whole(cli, fixture, tmp_path):
+    run = shutil.copytree(fixture / "run", tmp_path / "run")
+    cli("infer", fixture / "images", "--run", run, "--output", tmp_path / "now.json")
+    now, then = (pd.read_json(file) for file in (tmp_path / "now.json", fixture / "submission.json"))
+    assert now["pred"].tolist() == pytest.approx(then["pred"].tolist(), abs=1e-3)
+    (run / "score.json").unlink()
+    cli("report", "--run", run)
+    assert read(run / "score.json")["final_score"] == pytest.approx(
+        read(fixture / "run/score.json")["final_score"], abs=0.05
+    )
+    assert "to train" not in cli("train", fixture / "images", "--run", run).out
