@@ -16,7 +16,7 @@ class Simulator(BaseModel):
     max_operations: PositiveInt = 3
     severity: Literal["auto", "usual", "harsh"] = "auto"
     curriculum: bool = False
-    operations: tuple[str, ...] = Field(default=tuple(OPERATIONS), min_length=1)
+    operations: tuple[str, ...] = Field(default_factory=lambda: tuple(OPERATIONS), min_length=1)
 
     @field_validator("operations")
     @classmethod

@@ -13,8 +13,8 @@ from ensemble.tuning import tune
 from submissions.intervals import difference_interval
 from submissions.metrics import Metric, Predictions, find_metric
 from synthvote.run_folder import RunFolder
-from synthvote.tune import complete_members
-from synthvote.validation import out_of_fold
+from synthvote.voting.tuned import complete_members
+from synthvote.voting.validation import out_of_fold
 
 # Per kind of member: its recipe keys, and the changes to try.
 MEMBERS = {

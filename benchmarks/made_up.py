@@ -1,6 +1,7 @@
 """Inputs for the benchmarks that ask only how time grows."""
 
 import shutil
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,8 +11,9 @@ import pandas as pd
 
 from augment.conditions import rotate_conditions
 from folds.classes import Classes
-from synthvote.files import write_json
-from synthvote.run_folder import RunFolder, digest
+from folds.decode import decode
+from synthvote.files import digest, write_json
+from synthvote.run_folder import RunFolder
 
 FOLDS = 5
 
@@ -25,11 +27,25 @@ def copies(images: Path, times: int, folder: Path) -> Path:
 
 def tiny_images(count: int, folder: Path) -> Path:
     """A table of distinct 8 px images, so that the kit's own work outweighs decoding."""
-    rng, paths = np.random.default_rng(0), [f"{number // 1000}/{number}.png" for number in range(count)]
-    for path in paths:
+    rng = np.random.default_rng(0)
+    return _table((rng.integers(256, size=(8, 8, 3), dtype=np.uint8) for _ in range(count)), folder)
+
+
+def variations(images: Path, count: int, folder: Path) -> Path:
+    """A table of distinct images, each one of these rolled by some pixels."""
+    rng, originals = np.random.default_rng(0), [decode(file) for file in sorted(images.iterdir())]
+    chosen = (originals[number % len(originals)] for number in range(count))
+    return _table((np.roll(image, rng.integers(image.shape[:2]), (0, 1)) for image in chosen), folder)
+
+
+def _table(images: Iterable[np.ndarray], folder: Path) -> Path:
+    paths = []
+    for number, image in enumerate(images):
+        paths.append(path := f"{number // 1000}/{number}.png")
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        cv2.imwrite(str(folder / path), rng.integers(256, size=(8, 8, 3), dtype=np.uint8))
-    pd.DataFrame({"path": paths, "label": rng.integers(10, size=count)}).to_csv(folder / "all.csv", index=False)
+        cv2.imwrite(str(folder / path), image)
+    labels = np.random.default_rng(0).integers(10, size=len(paths))
+    pd.DataFrame({"path": paths, "label": labels}).to_csv(folder / "all.csv", index=False)
     return folder / "all.csv"
 
 

@@ -17,15 +17,19 @@ import made_up
 import pandas as pd
 import torch
 from commands import new_folder, peak_memory, python, synthvote
+from PIL import Image
 
 from augment.simulator import Simulator
 from folds.dataset import read_training_set
+from folds.layouts import list_images
+from folds.scan import find_unreadable
 from folds.workers import usable_cores
 from models.backbones import fitting_size
 from models.device import choose_device
 from models.pixels import Images
 from models.settings import MemberSettings
 from synthvote import load
+from synthvote.data.audit import examine
 
 BACKBONES = "efficientnet_b0.ra_in1k", "convnext_tiny.fb_in22k_ft_in1k", "vit_small_patch14_dinov2.lvd142m"
 # The work, its yardstick, the kit, and how they compare.
@@ -82,7 +86,7 @@ class Benchmark(argparse.Namespace):
             _times(exact / again),
         )
         yield "Their test scores", f"{exact_score:.4f}", f"{fast_score:.4f}", f"{fast_score - exact_score:+.4f}"
-        yield "The first `--fast`, which chooses the shortcuts", "", f"{first:.0f} s", ""
+        yield "The first `--fast`, which chooses the speed-ups", "", f"{first:.0f} s", ""
         peaks: list[int] = []
         for times in (2, 20):
             folder = made_up.copies(self.test_images, times, self.work / "copies")
@@ -126,6 +130,19 @@ class Benchmark(argparse.Namespace):
         shutil.rmtree(whole.parent)
         yield "Scanning and folding 100,000 and 1,000,000 images", f"{few:.1f} s", f"{many:.0f} s", _times(many / few)
 
+    def audit(self) -> Rows:
+        """The command's own work, beside decoding the same files on all cores."""
+        for source, count in [(self.test_images, 10_000), (self.test_images, 100_000), (self.large, 600)]:
+            table = made_up.variations(source, count, self.work / "variations")
+            files, started = list_images(table).rows["file"].tolist(), time.perf_counter()
+            find_unreadable(files)
+            decoding, started = time.perf_counter() - started, time.perf_counter()
+            examine(read_training_set(table, any_order=True))
+            seconds = time.perf_counter() - started
+            work = f"Decoding, and auditing, {count:,} PNG files of {Image.open(files[0]).width} px"
+            yield work, f"{decoding:.1f} s", f"{seconds:.1f} s", _times(seconds / decoding)
+            shutil.rmtree(table.parent)
+
     def commands(self) -> Rows:
         small, large, run = min(self.test_images.iterdir()), min(self.large.iterdir()), ("--run", self.run)
         for command in [("--help",), ("tune", *run), ("report", *run)]:
@@ -164,7 +181,7 @@ class Benchmark(argparse.Namespace):
         return seconds, json.loads(printed)["final_score"]
 
 
-PARTS = "train", "exact", "fast", "simulate", "tune", "scan", "commands"
+PARTS = "train", "exact", "fast", "simulate", "tune", "scan", "audit", "commands"
 
 
 def _seconds_to_fold(table: Path) -> float:

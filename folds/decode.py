@@ -1,6 +1,7 @@
 """The one decoder: every stage gets its pixels here, so a file means the same in training and inference."""
 
 import contextlib
+import io
 import struct
 import warnings
 from collections.abc import Iterator
@@ -18,6 +19,9 @@ with contextlib.suppress(ImportError):  # the `heic` extra
 
 HEIC_SUFFIXES = {".heic", ".heif"}
 IMAGE_SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp", *HEIC_SUFFIXES}
+# Pillow knows many more, and would hand EPS to Ghostscript.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "PPM", *["HEIF"] * ("HEIF" in Image.OPEN))
+Source = Path | bytes | Image.Image | np.ndarray
 MOST_PIXELS, MOST_FILE_BYTES = 250_000_000, 2**31
 
 # Pillow warns at its limit and refuses at twice that.
@@ -27,18 +31,24 @@ warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
-def decode(path: Path) -> np.ndarray:
-    with opened(path) as image:
+def decode(source: Source) -> np.ndarray:
+    if isinstance(source, np.ndarray):
+        source = _from_array(source)
+    with opened(source) as image:
         return upright_rgb(image)
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
-    """The file's first frame, loaded. Whatever goes wrong with it in the block is an OSError that names the file."""
+def opened(source: Path | bytes | Image.Image) -> Iterator[Image.Image]:
+    """The first frame, loaded. Whatever goes wrong with it in the block is an OSError that names it."""
+    name = str(source) if isinstance(source, Path) else "the image"
     try:
-        if path.stat().st_size > MOST_FILE_BYTES:
+        if isinstance(source, Image.Image):
+            yield source.copy()  # the caller's is not to be turned
+            return
+        if (len(source) if isinstance(source, bytes) else source.stat().st_size) > MOST_FILE_BYTES:
             raise ValueError(f"larger than the limit of {MOST_FILE_BYTES:,} bytes")
-        with Image.open(path) as image:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS) as image:
             image.load()
             yield image
         return
@@ -47,10 +57,35 @@ def opened(path: Path) -> Iterator[Image.Image]:
     except MemoryError:
         cause = "too large for the memory that is free"
     except UnidentifiedImageError:
-        cause = "not an image" + ("; HEIC needs the [heic] extra" if path.suffix.lower() in HEIC_SUFFIXES else "")
+        cause = "not an image" + (
+            "; HEIC needs the [heic] extra" if name.lower().endswith(tuple(HEIC_SUFFIXES)) else ""
+        )
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or str(error)
-    raise OSError(legible(f"{path} ({cause})"))
+    raise OSError(legible(f"{name} ({cause})"))
+
+
+def count_pixels(content: bytes) -> int:
+    """From the header alone; 0 if there is none to read."""
+    try:
+        with Image.open(io.BytesIO(content), formats=FORMATS) as image:
+            return image.width * image.height
+    except Image.DecompressionBombError:
+        return MOST_PIXELS + 1
+    except (OSError, SyntaxError, ValueError, RuntimeError):
+        return 0
+
+
+def _from_array(pixels: np.ndarray) -> Image.Image:
+    if not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in [(), (1,), (3,), (4,)]:
+        raise OSError(f"the array (its shape is {pixels.shape}, not height, width and grey, RGB or RGBA)")
+    if pixels.dtype.kind == "f" and 0 <= pixels.min() <= pixels.max() <= 1:
+        pixels = (255 * pixels).round().astype(np.uint8)
+    elif pixels.dtype == np.uint16:
+        pixels = (pixels >> 8).astype(np.uint8)
+    if pixels.dtype != np.uint8:
+        raise OSError(f"the array (its {pixels.dtype} values are not uint8, uint16 or fractions from 0 to 1)")
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
 def is_image(file: Path) -> bool:
@@ -70,7 +105,9 @@ def is_image(file: Path) -> bool:
 
 def upright_rgb(image: Image.Image) -> np.ndarray:
     """As uint8, with any transparency laid on white."""
-    with contextlib.suppress(SyntaxError, struct.error):  # garbage EXIF says nothing of orientation
+    with contextlib.suppress(
+        SyntaxError, struct.error, TypeError, AttributeError
+    ):  # garbage EXIF says nothing of orientation
         ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion turns 16-bit grey white, and fractions black
         grey = np.nan_to_num(np.asarray(image))

@@ -83,8 +83,8 @@ class Device:
         np.stack(list(rows), out=pinned.numpy())
         with torch.cuda.stream(copies := _copy_stream(self.target)):
             uploaded = pinned.to(self.target, non_blocking=True)
-        torch.cuda.current_stream().wait_stream(copies)
-        uploaded.record_stream(torch.cuda.current_stream())
+        torch.cuda.current_stream(self.target).wait_stream(copies)
+        uploaded.record_stream(torch.cuda.current_stream(self.target))
         return uploaded
 
     def can_hold(self, size: int) -> bool:

@@ -30,7 +30,7 @@ class Batcher:
     def __call__(self, model: Callable[[torch.Tensor], torch.Tensor], squares: Sequence[np.ndarray]) -> torch.Tensor:
         parts, done = [], 0
         while batch := list(squares[done : done + self.size]):
-            padding = batch[:1] * (self.size - len(batch)) * self.device.fixed_batches
+            padding = batch[:1] * (self.size - len(batch)) if self.device.fixed_batches else []
             try:
                 with self.device.autocast():
                     parts.append(model(self.device.upload(batch + padding).float())[: len(batch)])
@@ -51,10 +51,10 @@ class Member:
 
     def logits(self, views: Sequence[Shown]) -> np.ndarray:
         """The mean over each view's squares, their flips and the folds."""
-        logits = self.batcher(self._forward, [square for view in views for square in view[self.way]])
+        logits = self.batcher(self.forward, [square for view in views for square in view[self.way]])
         return logits.unflatten(0, (len(views), -1)).mean(1).cpu().numpy().astype(float)
 
-    def _forward(self, pixels: torch.Tensor) -> torch.Tensor:
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         handovers = map(self.trunk, flip_views(pixels, self.flip))
         return torch.stack([top(*handover) for handover in handovers for top in self.tops]).mean(0)
 
@@ -76,7 +76,8 @@ def show_views(
             if (filled := filled + len(chunk[-1][1])) >= (count - count % 64 or count):  # whole batches need no padding
                 yield chunk
                 chunk, filled = [], 0
-        yield from [chunk] * bool(chunk)
+        if chunk:
+            yield chunk
 
     def show(job: tuple[int, list[str]]) -> list[Shown]:
         try:

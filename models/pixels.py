@@ -3,7 +3,6 @@
 import functools
 import zlib
 from collections.abc import Callable, Collection, Hashable, Sequence
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import cv2
@@ -14,7 +13,7 @@ from augment.equalise import Equaliser
 from augment.names import AS_GIVEN
 from augment.simulator import Simulator
 from augment.views import View, random_flip
-from folds.decode import decode
+from folds.decode import Source, decode
 from folds.workers import in_batches, prepare
 from models.cache import PixelCache
 from models.settings import MemberSettings
@@ -51,7 +50,7 @@ class Images:
     """A set's images. While the caches have room, each is decoded once and degraded once for all members and folds."""
 
     def __init__(
-        self, files: Sequence[Path], seed: int, memory: int = 0, disk: int = 0, equaliser: Equaliser = UNCHANGED
+        self, files: Sequence[Source], seed: int, memory: int = 0, disk: int = 0, equaliser: Equaliser = UNCHANGED
     ) -> None:
         self.files, self.seed, self.equaliser = files, seed, equaliser
         # A decoded image never spills, since its own file is quicker to read than a copy.

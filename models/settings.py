@@ -51,7 +51,7 @@ class MemberSettings(BaseModel):
     view: View = View()
     second_folds: bool | Auto = "auto"
 
-    simulator: Simulator = Simulator()
+    simulator: Simulator = Field(default_factory=Simulator)
     train_views: NonNegativeInt | Auto = "auto"
     paired: bool = False
     consistency: NonNegativeFloat = 0.2

@@ -136,8 +136,12 @@ def _for_one_column(classes: Classes, values: Values, asked: Values | None) -> V
     return values if classes.real else "labels"
 
 
+def as_cell(label: str) -> int | str:
+    return int(label) if label.isdecimal() and label == str(int(label)) else label
+
+
 def _label(spellings: list[str]) -> Answer:
-    cells = [int(label) if label.isdecimal() and label == str(int(label)) else label for label in [*spellings, UNKNOWN]]
+    cells = [as_cell(label) for label in [*spellings, UNKNOWN]]
     return lambda probabilities, decisions: [cells[decision] for decision in decisions]
 
 

@@ -45,7 +45,7 @@ def grade(
     ai_class: str | None = None,
     threshold: float | None = None,
 ) -> dict[str, Any]:
-    graded = read_graded(submission, solution, ai_class, any_scale=find_metric(metric_name).name.endswith("auc"))
+    graded = read_graded(submission, solution, ai_class, any_scale=find_metric(metric_name).only_ranks)
     rows, metric = graded.rows, find_metric(metric_name, len(graded.classes))
     if metric.name == "robust_auc" and not rows.condition.any():
         metric = find_metric("auc")

@@ -91,6 +91,7 @@ class Metric:
     takes_labels: bool = False
     higher_is_better: bool = True
     sees_every_view: bool = False
+    only_ranks: bool = False
     views: Views = "degraded"
 
     def __call__(self, rows: Predictions) -> float:
@@ -115,8 +116,8 @@ class Metric:
 METRICS = {
     metric.name: metric
     for metric in [
-        Metric("robust_auc", robust_auc, sees_every_view=True),
-        Metric("auc", auc),
+        Metric("robust_auc", robust_auc, sees_every_view=True, only_ranks=True),
+        Metric("auc", auc, only_ranks=True),
         Metric("accuracy", accuracy, takes_labels=True),
         Metric("balanced_accuracy", balanced_accuracy, takes_labels=True),
         Metric("f1", f1, takes_labels=True),

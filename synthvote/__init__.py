@@ -1,15 +1,22 @@
 """synthvote: a kit for competitions on AI-generated images."""
 
+import importlib
 import importlib.util
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from synthvote.predictor import Predictor
+    from synthvote.api import Run, Score
+    from synthvote.inference.predictor import Predictor
+    from synthvote.plugins import add_degradation, add_metric
+    from synthvote.practice import write_practice_images
 
 __version__ = "0.1.0"
-__all__ = ["load"]
+__all__ = ["Predictor", "Run", "Score", "add_degradation", "add_metric", "load", "write_practice_images"]
+# These are imported on first use: torch takes seconds, and `--help` must not wait for it.
+_HOMES = {"Predictor": "inference.predictor", "Run": "api", "Score": "api", "write_practice_images": "practice"}
+_HOMES |= dict.fromkeys(["add_degradation", "add_metric"], "plugins")
 
 # The hub is asked for weights and told nothing.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -23,13 +30,19 @@ def load(
     calibration: str | os.PathLike[str] | None = None,
     unknown: bool = False,
 ) -> "Predictor":
-    """The trained vote in a run folder; call `predict` on it. The options are those of `synthvote infer`."""
-    from synthvote.answers import Rule
-    from synthvote.predictor import Predictor  # torch takes seconds to import, and `--help` must not wait for it
+    """The trained vote in a run folder or bundle; call `predict` on it. The options are those of `synthvote infer`."""
+    from synthvote.inference.predictor import Predictor
+    from synthvote.inference.rule import Rule
     from synthvote.run_folder import RunFolder
 
     rule = Rule(threshold, Path(calibration) if calibration else None, unknown)
     return Predictor(RunFolder(Path(run)), device, fast, rule)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'synthvote' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"synthvote.{_HOMES[name]}"), name)
 
 
 def _refuse_shadows() -> None:

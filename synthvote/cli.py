@@ -5,6 +5,7 @@ import gc
 import json
 import os
 import platform
+import runpy
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -62,8 +63,14 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+    plugin: Annotated[
+        list[Path] | None,
+        Option(exists=True, dir_okay=False, metavar="FILE", help="Python that adds degradations or metrics."),
+    ] = None,
 ) -> None:
     """Is this image real, and if not, which generator made it? From labelled images to a submission."""
+    for file in plugin or []:
+        runpy.run_path(str(file))
 
 
 @app.command()
@@ -109,15 +116,23 @@ def run_all(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--budget") from None
     from synthvote import pipeline
-    from synthvote.infer import Submission
-    from synthvote.planning import Request
+    from synthvote.inference.stage import Submission
+    from synthvote.training.planning import Request
 
     settings = _with_flags(assignments, keep_shortcuts, unknown, folds=folds, seed=seed, split=split)
     settings = _with_flags(settings, metric=metric, views=views, false_positive_rate=fpr)
     given = hints(columns, real, group, ai_class)
-    request = Request(data, recipe, settings, [], None, given, on_unreadable != "stop", device, clock)
+    request = Request(
+        data=data,
+        recipe=recipe,
+        assignments=settings,
+        hints=given,
+        skip_unreadable=on_unreadable != "stop",
+        device=device,
+        clock=clock,
+    )
     submission = (
-        Submission(test, output, like, values, force, on_unreadable=on_unreadable, hints=given) if test else None
+        Submission(test, output, like, values, force=force, on_unreadable=on_unreadable, hints=given) if test else None
     )
     pipeline.run_all(_folder(run), request, submission)
 
@@ -146,18 +161,30 @@ def train(
     device: Device = "auto",
 ) -> None:
     """Train the members and folds that are missing."""
-    from synthvote.planning import Request
-    from synthvote.train import train
+    from synthvote.training.planning import Request
+    from synthvote.training.stage import train
 
     settings = _with_flags(assignments, keep_shortcuts, unknown, folds=folds, seed=seed, split=split)
     given = hints(columns, real, group, ai_class)
-    train(_folder(run), Request(data, recipe, settings, backbone or [], fold, given, on_unreadable == "skip", device))
+    train(
+        _folder(run),
+        Request(
+            data=data,
+            recipe=recipe,
+            assignments=settings,
+            backbones=backbone or [],
+            fold=fold,
+            hints=given,
+            skip_unreadable=on_unreadable == "skip",
+            device=device,
+        ),
+    )
 
 
 @app.command()
 def tune(run: Run, metric: Metric = None, views: Views = None, fpr: Fpr = None) -> None:
     """Tune the vote on saved logits; write ensemble.json and score.json."""
-    from synthvote.tune import tune
+    from synthvote.voting.stage import tune
 
     tune(_folder(run), metric, views, fpr)
 
@@ -185,12 +212,22 @@ def infer(
         raise typer.BadParameter("--explain needs every member's score, so it cannot be --fast")
     if values == "probabilities" and (threshold or unknown) and not explain:
         raise typer.BadParameter("--threshold and --unknown change labels, not --values probabilities")
-    from synthvote.answers import Rule
-    from synthvote.infer import Submission, infer
+    from synthvote.inference.rule import Rule
+    from synthvote.inference.stage import Submission, infer
 
     rule = Rule(threshold, calibration, unknown)
     submission = Submission(
-        images, output, like, values, force, fast, explain, rule, on_unreadable, hints(columns), guests
+        images,
+        output,
+        like,
+        values,
+        force=force,
+        fast=fast,
+        explain=explain,
+        rule=rule,
+        on_unreadable=on_unreadable,
+        hints=hints(columns),
+        guests=guests,
     )
     infer(_folder(run), submission, device)
 
@@ -208,7 +245,7 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Score a labelled set under every condition."""
-    from synthvote.evaluate import evaluate
+    from synthvote.inference.evaluate import evaluate
 
     evaluate(_folder(run), data, device, fast, condition or [], output, hints(columns, real), on_unreadable == "skip")
 
@@ -240,7 +277,7 @@ def calibrate(
     force: Force = False,
 ) -> None:
     """Fit probabilities and thresholds to your own labelled set."""
-    from synthvote.rescoring import calibrate
+    from synthvote.inference.rescoring import calibrate
 
     calibrate(predictions, solution, output, metric or "auto", fpr or 0.05, ai_class, force)
 
@@ -257,8 +294,8 @@ def rescore(
     """Apply another threshold or a calibration to saved predictions."""
     if threshold is None and calibration is None:
         raise typer.BadParameter("give --threshold, --calibration or both")
-    from synthvote.answers import Rule
-    from synthvote.rescoring import rescore
+    from synthvote.inference.rescoring import rescore
+    from synthvote.inference.rule import Rule
 
     rescore(predictions, output, Rule(threshold, calibration), _folder(run) if run else None, force)
 
@@ -341,7 +378,7 @@ def merge(
     prefix: Annotated[str, Option(metavar="TEXT", help="Put this before its members' names.")] = "",
 ) -> None:
     """Copy another run's members and folds into this one."""
-    from synthvote.merge import merge
+    from synthvote.training.merge import merge
 
     merge(_folder(other), _folder(run), prefix)
 
@@ -355,9 +392,39 @@ def add(
     force: Force = False,
 ) -> None:
     """Let another model's predictions join the vote."""
-    from synthvote.guests import add_guest
+    from synthvote.voting.guests import add_guest
 
     add_guest(_folder(run), name, oof, test, force)
+
+
+@app.command()
+def export(
+    run: Run,
+    output: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
+    onnx: Annotated[bool, Option("--onnx", help="Add the whole vote as an ONNX model.")] = False,
+    fast: Annotated[bool, Option("--fast", help="Add the speed-ups of infer --fast for this kind of device.")] = False,
+    device: Device = "auto",
+) -> None:
+    """Write a bundle that scores images offline."""
+    from synthvote.export.bundle import export
+
+    export(_folder(run), output, onnx, fast, device)
+
+
+@app.command()
+def serve(
+    run: Run,
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any free one.")] = 8000,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Any but the loopback needs a token.")] = "127.0.0.1",
+    token: Annotated[
+        str | None, Option(envvar="SYNTHVOTE_TOKEN", metavar="TEXT", help="What clients must send.")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Start the web app and its API."""
+    from synthvote.web.server import serve
+
+    serve(_folder(run), host, port, token, device)
 
 
 def main(command: str | None = None) -> None:

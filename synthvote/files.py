@@ -102,4 +102,8 @@ def file_stamp(file: Path) -> str:
         facts = file.stat()
     except OSError:
         return ""
-    return hashlib.sha256(ascii([str(file.absolute()), facts.st_size, facts.st_mtime_ns]).encode()).hexdigest()[:16]
+    return digest(ascii([str(file.absolute()), facts.st_size, facts.st_mtime_ns]).encode())
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -4,18 +4,19 @@ from pathlib import Path
 
 from folds.scan import Unreadable, find_unreadable
 from submissions.grading import grade
+from submissions.metrics import find_metric
 from synthvote.analysis.report import report
 from synthvote.budget.ledger import Ledger
 from synthvote.budget.stage import spend
 from synthvote.cluster import everyone
 from synthvote.console import duration, say
 from synthvote.files import refuse_to_replace
-from synthvote.infer import Submission, infer
-from synthvote.planning import Plan, Request
+from synthvote.inference.stage import Submission, infer
 from synthvote.practice import write_practice_images
 from synthvote.run_folder import RunFolder
-from synthvote.train import start_job, train
-from synthvote.tune import tune
+from synthvote.training.planning import Plan, Request
+from synthvote.training.stage import start_job, train
+from synthvote.voting.stage import tune
 
 
 def run_all(run: RunFolder, request: Request, submission: Submission | None) -> None:
@@ -27,7 +28,9 @@ def run_all(run: RunFolder, request: Request, submission: Submission | None) -> 
             output = submission.target(run, plan.dataset.classes)
             if any(plan.missing.values()) or (clock and not Ledger.of(plan.record).has_spent(clock.budget)):
                 refuse_to_replace(output, submission.force)
-            form, listing = submission.prepare(output, plan.dataset.classes, plan.recipe.metric)
+            form, listing = submission.prepare(
+                output, plan.dataset.classes, find_metric(plan.recipe.metric).takes_labels
+            )
             files = listing.rows["file"].iloc[form.images].tolist()
             if submission.on_unreadable == "stop" and (failures := find_unreadable(files)):
                 raise Unreadable(failures, len(files), "skip or prior")
@@ -53,8 +56,7 @@ def demo(folder: Path, recipe: str, device: str) -> None:
     if run.record_file.exists() and not images.exists():
         raise FileExistsError(f"{folder} holds a run on other data; use another --run")
     say("This demo uses generated practice images. They are neither photos nor AI output.")
-    if not images.exists():
-        write_practice_images(images)
+    write_practice_images(images)
     output = folder / "submission.json"
     run_all(run, Request(images, recipe, device=device), Submission(images / "test", output))
     test = grade(output, images / "test", "auc")

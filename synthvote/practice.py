@@ -1,5 +1,6 @@
 """Practice images for the demo. All are drawn by this code: none is a photo, and none comes from an AI model."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,7 +15,7 @@ SIZE = 48
 IMAGES_PER_CLASS = {"train": 180, "test": 60}
 
 
-def _scene(rng: Generator) -> np.ndarray:
+def practice_scene(rng: Generator) -> np.ndarray:
     """Shapes on a cloudy ground, with detail at every scale as in a photo."""
     layers = [rng.normal(0, 40 / cells**0.4, (cells, cells, 3)) for cells in (2, 4, 8, 16)]
     scene = 128 + np.sum([cv2.resize(layer, (SIZE, SIZE), interpolation=cv2.INTER_CUBIC) for layer in layers], 0)
@@ -47,16 +48,22 @@ FLAWS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
 }
 
 
-def write_practice_images(folder: Path) -> None:
-    """A `{train,test}/<class>/<generator>/` tree, the same on every call."""
-    rng = np.random.default_rng(0)
+def write_practice_images(folder: str | os.PathLike[str]) -> Path:
+    """A `{train,test}/<class>/<generator>/` tree, the same on every call. A folder that exists is left as it is."""
+    rng, folder = np.random.default_rng(0), Path(folder)
+    if folder.exists():
+        return folder
     with staged(folder) as draft:
         for split, count in IMAGES_PER_CLASS.items():
             for number in range(count):
                 generator = list(FLAWS)[number % len(FLAWS)]
-                images = {"real/practice_plain": _scene(rng), f"ai/{generator}": FLAWS[generator](_scene(rng), rng)}
+                images = {
+                    "real/practice_plain": practice_scene(rng),
+                    f"ai/{generator}": FLAWS[generator](practice_scene(rng), rng),
+                }
                 for source, pixels in images.items():
                     file = draft / split / source / f"{number:03}.png"
                     file.parent.mkdir(parents=True, exist_ok=True)
                     Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)).save(file)
         (draft / "README.txt").write_text(f"{__doc__}\n")
+    return folder

@@ -1,12 +1,10 @@
 """The run folder: where each piece of a run lies, and how it is read. docs/run-folder.md describes the files."""
 
-import hashlib
 import json
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +13,12 @@ import pandas as pd
 from filelock import FileLock
 
 from folds.classes import Classes
-from synthvote.files import write_json
+from synthvote.files import digest, write_json
 
 FORMAT = 3
 MEMBER_NAME = r"^\w[\w-]*$"
-RECORD_KEYS = "asked", "data", "root", "equaliser", "second_folds", "folds_digest"
-RECIPE_KEYS = "members", "folds", "seed", "metric", "views", "vote_on", "trials", "false_positive_rate"
+RECORD_KEYS = {"asked", "data", "root", "equaliser", "second_folds", "folds_digest"}
+RECIPE_KEYS = {"members", "folds", "seed", "metric", "views", "vote_on", "trials", "false_positive_rate"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +48,13 @@ class RunFolder:
     @property
     def validation_file(self) -> Path:
         return self.path / "validation.npz"
+
+    @property
+    def fast_folder(self) -> Path:
+        return self.path / "fast"
+
+    def fast_plans(self) -> list[Path]:
+        return [file for file in self.fast_folder.glob("*.json") if file.stem != "evaluation"]
 
     def trunk_file(self, member: str) -> Path:
         return self.path / "members" / member / "trunk.safetensors"
@@ -89,11 +94,9 @@ class RunFolder:
         with reading(self.record_file, TypeError):
             newer = record["format"] > FORMAT
             if record["format"] == FORMAT:
-                (
-                    itemgetter(*RECORD_KEYS)(record),
-                    itemgetter(*RECIPE_KEYS)(record["recipe"]),
-                    Classes(**record["classes"]),
-                )
+                if lacking := (RECORD_KEYS - record.keys()) | (RECIPE_KEYS - set(record["recipe"])):
+                    raise KeyError(lacking)
+                Classes(**record["classes"])
                 return record
         remedy = "it is from a newer synthvote, so upgrade" if newer else "train again in another folder"
         raise ValueError(
@@ -103,10 +106,18 @@ class RunFolder:
     def save_record(self, record: dict[str, Any]) -> None:
         write_json(self.record_file, {"format": FORMAT} | record)
 
+    def is_bundle(self) -> bool:
+        return self.record().get("bundle", False)
+
+    def refuse_bundle(self) -> None:
+        if self.record_file.exists() and self.is_bundle():
+            raise ValueError(f"{self.path} is a bundle, which only scores images; use the run that it came from")
+
     def classes(self) -> Classes:
         return Classes(**self.record()["classes"])
 
     def folds(self) -> pd.DataFrame:
+        self.refuse_bundle()
         with reading(self.folds_file):
             content = self.folds_file.read_bytes()
         if digest(content) != self.record()["folds_digest"]:
@@ -151,7 +162,3 @@ def reading(file: Path, *also: type[Exception]) -> Iterator[None]:
 def read_json(file: Path) -> dict[str, Any]:
     with reading(file, TypeError):
         return dict(json.loads(file.read_bytes()))
-
-
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]

@@ -34,10 +34,15 @@ def load_weights(module: nn.Module, file: Path) -> None:
         module.load_state_dict(safetensors.torch.load_file(file))
 
 
+def scoring_settings(run: RunFolder, name: str) -> MemberSettings:
+    """Without the simulator, which may name degradations from the user's own code."""
+    return MemberSettings(**run.record()["recipe"]["members"][name] | {"simulator": {}})
+
+
 def load_member(run: RunFolder, name: str, device: Device) -> Member:
     """Needs neither the network nor the training data."""
     recipe = run.record()["recipe"]
-    settings = MemberSettings(**recipe["members"][name])
+    settings = scoring_settings(run, name)
     trunk, blank = blank_detector(settings, len(run.classes()))
     load_weights(trunk, run.trunk_file(name))
     tops = [copy.deepcopy(blank) for _ in range(recipe["folds"])]

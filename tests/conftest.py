@@ -9,6 +9,8 @@ from PIL import Image
 
 # No test may depend on a download.
 os.environ["HF_HUB_OFFLINE"] = "1"
+# Tests run side by side, and torch's threads would wait on each other's cores.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 TINY_RECIPE = """
 folds = 3
@@ -154,9 +156,9 @@ def attribution(tmp_path_factory):
 
 
 def _trained(factory, data, recipe, **options):
-    from synthvote.planning import Request
     from synthvote.run_folder import RunFolder
-    from synthvote.train import train
+    from synthvote.training.planning import Request
+    from synthvote.training.stage import train
 
     run = factory.mktemp("run")
     train(RunFolder(run), Request(data, str(recipe), **options))

@@ -30,10 +30,10 @@ def line_chart(title: str, x_label: str, series: Mapping[str, Series], in_log_od
     x_range = (min(xs), max(xs)) if in_log_odds else x_ticks[[0, -1]]
 
     def across(values: Sequence[float] | np.ndarray) -> list[float]:
-        return np.array(np.interp(stretch(values), stretch(x_range), (LEFT, RIGHT))).round(1).tolist()
+        return [round(float(np.interp(stretch(value), stretch(x_range), (LEFT, RIGHT))), 1) for value in values]
 
     def up(values: Sequence[float] | np.ndarray) -> list[float]:
-        return np.interp(values, y_ticks[[0, -1]], (BOTTOM, TOP)).round(1).tolist()
+        return [round(float(np.interp(value, y_ticks[[0, -1]], (BOTTOM, TOP))), 1) for value in values]
 
     return Chart(
         title,

@@ -10,13 +10,14 @@ from submissions.intervals import difference_interval
 from submissions.metrics import find_metric
 from synthvote.console import say, show_table
 from synthvote.run_folder import RunFolder
-from synthvote.tune import refresh
-from synthvote.validation import CrossFitted
+from synthvote.voting.tuned import refresh
+from synthvote.voting.validation import CrossFitted
 
 
 def compare(first: RunFolder, second: RunFolder, metric_name: str | None) -> None:
     runs, recipe = (first, second), first.record()["recipe"]
     for run in runs:
+        run.refuse_bundle()
         refresh(run)
     if first.classes() != second.classes():
         raise ValueError(f"{first.path} and {second.path} have different classes")

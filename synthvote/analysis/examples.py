@@ -14,7 +14,7 @@ from PIL import Image
 from folds.decode import decode
 from submissions.scorecard import sources
 from synthvote.run_folder import RunFolder
-from synthvote.validation import CrossFitted
+from synthvote.voting.validation import CrossFitted
 
 SHOWN, SIDE = 8, 144
 # Every view of a likely label error is called another class, and its own gets less than this on average.
@@ -37,7 +37,7 @@ class Examples:
     def __init__(self, run: RunFolder, saved: CrossFitted, typical: np.ndarray) -> None:
         self.saved, self.rows, self.typical = saved, saved.rows, typical
         self.table, self.classes, files = run.folds(), run.classes(), run.image_files()
-        self.picture: Callable[[int], str] = cache(lambda image: _thumbnail(files[image]))
+        self.picture: Callable[[int], str] = cache(lambda image: _picture_of(files[image]))
         self.sources = sources(self.rows, self.classes, self.table["generator"].to_numpy()[saved.images])
         self.confidence = self.rows.probabilities[np.arange(len(self.rows)), self.rows.decision]
 
@@ -83,11 +83,15 @@ class Examples:
         )
 
 
-def _thumbnail(file: Path) -> str:
+def _picture_of(file: Path) -> str:
     try:
-        image = Image.fromarray(decode(file))
+        return thumbnail(decode(file))
     except OSError:
         return ""
+
+
+def thumbnail(pixels: np.ndarray) -> str:
+    image = Image.fromarray(pixels)
     image.thumbnail((SIDE, SIDE))
     image.save(saved := io.BytesIO(), "JPEG", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(saved.getvalue()).decode()

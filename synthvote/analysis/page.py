@@ -16,7 +16,7 @@ from synthvote.analysis.confusion import Confusion
 from synthvote.analysis.examples import Examples
 from synthvote.console import beside_final
 from synthvote.run_folder import RunFolder, read_json
-from synthvote.validation import CrossFitted
+from synthvote.voting.validation import CrossFitted
 
 PAIRS_SHOWN, SETS_SHOWN = 5, 10
 # A longer table is unreadable, and `report/` has it whole.
@@ -25,7 +25,7 @@ MOST_GENERATORS = 60
 
 def render(run: RunFolder, score: dict[str, Any]) -> str:
     record, audit, saved = run.record(), read_json(run.audit_file), CrossFitted.read(run)
-    typical = find_metric(score["metric"], views=score["views"]).typical(saved.rows.condition)
+    typical = find_metric("auto", views=score["views"]).typical(saved.rows.condition)
     examples, confusion = Examples(run, saved, typical), Confusion.from_score(score)
     label_errors, both_ways = examples.label_errors(), confusion.generators == confusion.classes
     conflicts = [found for found in audit["duplicates"]["sets"] if len(set(found["labels"])) > 1]

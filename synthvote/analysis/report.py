@@ -1,14 +1,17 @@
 """The report stage: prints the per-generator analysis and writes `report.html` and the tables in `report/`."""
 
+from pathlib import Path
+
 from synthvote.analysis.confusion import Confusion
 from synthvote.analysis.page import PAIRS_SHOWN, render
 from synthvote.console import say, show_table
 from synthvote.files import staged, write_table, write_text
 from synthvote.run_folder import RunFolder, read_json
-from synthvote.tune import refresh
+from synthvote.voting.tuned import refresh
 
 
-def report(run: RunFolder) -> None:
+def report(run: RunFolder) -> Path:
+    run.refuse_bundle()
     refresh(run)
     score, folder = read_json(run.score_file), run.path / "report"
     confusion = Confusion.from_score(score)
@@ -36,3 +39,4 @@ def report(run: RunFolder) -> None:
     show_table(header, generators)
     write_text(page := run.path / "report.html", render(run, score))
     say(f"\nThe report is {page}; its tables and confusion.png are in {folder}")
+    return page

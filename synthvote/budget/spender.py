@@ -12,11 +12,11 @@ from synthvote.budget.clock import Clock
 from synthvote.budget.fitting import MOST_WORK, Fitter, Members, Resolve, Shares
 from synthvote.budget.ledger import Ledger
 from synthvote.console import duration, show_plan
-from synthvote.machine import feature_room, free_memory
-from synthvote.member_training import train_member
-from synthvote.planning import amend, save_plan
 from synthvote.recipe import Layer, Recipe
-from synthvote.train import Job
+from synthvote.training.machine import feature_room, free_memory
+from synthvote.training.member import train_member
+from synthvote.training.planning import amend, save_plan
+from synthvote.training.stage import Job
 from synthvote.weights import download
 
 # Shares of the budget: where a plan aims to end, where it is made again, and where an upgrade is given up.

@@ -5,7 +5,7 @@ from synthvote.budget.fitting import LEANEST
 from synthvote.budget.spender import LATE, WORTH_AN_UPGRADE, Spender
 from synthvote.budget.upgrades import buy_upgrades, open_upgrades
 from synthvote.console import duration, say
-from synthvote.train import Job
+from synthvote.training.stage import Job
 from synthvote.weights import download
 
 # Covers the next attempt's own timing of the machine, and its noise.

@@ -19,8 +19,8 @@ from synthvote.budget.fitting import USEFUL_SIZE, Shares
 from synthvote.budget.spender import Spender
 from synthvote.console import say
 from synthvote.recipe import upgrade_layer
-from synthvote.tune import complete_members
-from synthvote.validation import out_of_fold
+from synthvote.voting.tuned import complete_members
+from synthvote.voting.validation import out_of_fold
 from synthvote.weights import download
 
 # Below this an upgrade would hardly differ from the member that it builds on.

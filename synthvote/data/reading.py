@@ -16,8 +16,7 @@ from folds.workers import in_batches
 from synthvote import __version__
 from synthvote.console import say
 from synthvote.data.unpack import unpacked
-from synthvote.files import file_stamp, staged, user_folder
-from synthvote.run_folder import digest
+from synthvote.files import digest, file_stamp, staged, user_folder
 
 SCANNED_AT_ONCE = 10_000
 WORTH_KEEPING_SECONDS = 10
@@ -49,7 +48,8 @@ def _scan(files: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
             if not unreadable and time.monotonic() - started >= WORTH_KEEPING_SECONDS:
                 with contextlib.suppress(OSError), staged(kept) as draft:
                     traits.to_parquet(draft)
-        tables += [traits.set_axis(traits.index + number * SCANNED_AT_ONCE)] * bool(len(traits))
+        if len(traits):
+            tables.append(traits.set_axis(traits.index + number * SCANNED_AT_ONCE))
     return pd.concat(tables) if tables else pd.DataFrame(), failures
 
 

@@ -17,8 +17,7 @@ from folds.scan import scan
 from synthvote.console import say
 from synthvote.data import reading
 from synthvote.data.audit import copies_in
-from synthvote.files import staged, user_folder, write_text
-from synthvote.run_folder import digest
+from synthvote.files import digest, staged, user_folder, write_text
 
 NOTE = "EVALUATION_ONLY.txt"
 

@@ -16,8 +16,7 @@ from folds.listing import NO_HINTS, Hints, Split, choose_split, split_word
 from folds.shards import as_label_table, is_shard, read_shard
 from folds.trees import is_hidden, visible
 from synthvote.data.archives import extract_all, extract_named, is_archive, most_bytes, too_large
-from synthvote.files import file_stamp, staged, user_folder, write_text
-from synthvote.run_folder import digest
+from synthvote.files import digest, file_stamp, staged, user_folder, write_text
 
 # A folder of shards may have a few pictures for its README.
 MOST_IMAGES_BESIDE_SHARDS = 20

@@ -36,16 +36,16 @@ POINTS = [
     ("synthvote.resuming.FeatureFile.append", 3, kill),
     ("synthvote.resuming.FeatureFile.append", 3, interrupt),
     ("models.optimizer.Optimizer.step", 40, kill),
-    ("synthvote.member_training._save_logits", 1, kill),
+    ("synthvote.training.member._save_logits", 1, kill),
     ("os.fsync", 9, fill_disk),
     ("models.optimizer.Optimizer.step", 60, interrupt),
     *[("models.snapshots.take", 3, kill)] * 2,
     ("os.fsync", 9, kill),
     ("ensemble.tuning.fit_vote", 3, kill),
-    ("synthvote.tune.write_json", 1, kill),
+    ("synthvote.voting.scores.write_json", 1, kill),
     ("synthvote.analysis.report.render", 0, kill),
-    ("synthvote.predictor.Predictor._probabilities", 2, kill),
-    ("synthvote.infer.write_text", 0, fill_disk),
+    ("synthvote.inference.predictor.Predictor._probabilities", 2, kill),
+    ("synthvote.inference.stage.write_text", 0, fill_disk),
 ]
 
 

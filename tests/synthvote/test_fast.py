@@ -9,13 +9,13 @@ import torch
 import synthvote
 from ensemble.cascade import Round
 from models.layers import Int8Linear
-from synthvote import predictor
+from synthvote.inference import predictor
 
 
 def test_fast_says_its_cost_keeps_its_plan_and_equals_the_api(cli, detection, detection_run, tmp_path):
     command = "infer", detection / "test", "--run", detection_run, "--fast", "--output"
     first, second = (cli(*command, tmp_path / name).out for name in ("a.json", "b.json"))
-    assert "Choosing shortcuts" in first and "Choosing shortcuts" not in second
+    assert "Choosing speed-ups" in first and "Choosing speed-ups" not in second
     assert "It costs" in second or "exact vote of" in second
     assert (tmp_path / "a.json").read_text() == (tmp_path / "b.json").read_text()
     table = synthvote.load(detection_run, fast=True).predict(detection / "test")
@@ -23,12 +23,12 @@ def test_fast_says_its_cost_keeps_its_plan_and_equals_the_api(cli, detection, de
     assert json.loads(cli("score", tmp_path / "a.json", detection).out)["final_score"] > 0.95
 
     cli("tune", "--run", detection_run, "--metric", "f1")
-    assert "Choosing shortcuts" in cli(*command, tmp_path / "c.json").out
+    assert "Choosing speed-ups" in cli(*command, tmp_path / "c.json").out
     next((detection_run / "fast").glob("*.json")).write_text("{")
-    assert "Choosing shortcuts" in cli(*command, tmp_path / "d.json").out
+    assert "Choosing speed-ups" in cli(*command, tmp_path / "d.json").out
 
 
-def test_without_the_training_images_no_unchecked_shortcut_is_taken(cli, detection, tiny, tmp_path):
+def test_without_the_training_images_no_unchecked_speedup_is_taken(cli, detection, tiny, tmp_path):
     data, run = shutil.copytree(detection, tmp_path / "data"), tmp_path / "run"
     cli("train", data, "--run", run, "--recipe", tiny, "--backbone", "convnext")
     moved = data.rename(tmp_path / "moved")

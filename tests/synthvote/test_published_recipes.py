@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from models.device import Device
-from synthvote.planning import Request, make_plan
 from synthvote.recipe import BUILT_IN, read_recipe
 from synthvote.run_folder import RunFolder
+from synthvote.training.planning import Request, make_plan
 
 
 @pytest.mark.parametrize("name", sorted(file.stem for file in BUILT_IN.glob("*.toml")))
@@ -33,5 +33,7 @@ def test_every_built_in_recipe_runs_by_name_with_tiny_backbones(cli, detection, 
 
 @pytest.mark.parametrize(("device", "members"), [("cuda", 5), ("cpu", 3)])
 def test_a_new_run_on_cuda_takes_the_gpu_recipe(detection, tmp_path, monkeypatch, device, members):
-    monkeypatch.setattr("synthvote.planning.choose_device", lambda _: Device(torch.device(device), torch.float32))
+    monkeypatch.setattr(
+        "synthvote.training.planning.choose_device", lambda _: Device(torch.device(device), torch.float32)
+    )
     assert len(make_plan(RunFolder(tmp_path), Request(detection)).recipe.members) == members

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from synthvote.files import staged
-from synthvote.planning import Request
 from synthvote.run_folder import RunFolder
-from synthvote.train import train
+from synthvote.training.planning import Request
+from synthvote.training.stage import train
 
 
 def contents(folder):

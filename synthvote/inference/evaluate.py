@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from submissions.scorecard import by_condition, scorecard
 from synthvote.console import say, show_calibration, show_conditions, show_final, show_thresholds
 from synthvote.data import reading
 from synthvote.files import check_writable, write_json, write_table
-from synthvote.predictor import Predictor
+from synthvote.inference.predictor import Predictor
 from synthvote.run_folder import RunFolder
 
 
@@ -29,11 +30,13 @@ def evaluate(
     output: Path | None = None,
     hints: Hints = NO_HINTS,
     skip_unreadable: bool = False,
-) -> None:
+) -> dict[str, Any]:
     """`final_score` is defined as `as_given` is in `score.json`, so the two can be compared."""
     if unknown := [name for name in only if name not in CONDITIONS]:
         raise ValueError(f"unknown condition {some(map(repr, unknown))}; choose from {', '.join(CONDITIONS)}")
-    folder = output or run.path / ("fast" if fast else "")
+    if run.is_bundle() and not output:
+        raise ValueError(f"{run.path} is a bundle, which is to hold no labels; give --output DIR")
+    folder = output or (run.fast_folder if fast else run.path)
     for name in ("robustness.csv", "predictions.csv"):  # an earlier evaluation may go, but not a file of the user's
         if (folder / name).exists() and not (folder / "evaluation.json").exists():
             raise FileExistsError(f"{folder / name} exists; choose another --output")
@@ -42,10 +45,11 @@ def evaluate(
     dataset = reading.labelled_test_set(data, hints, run.classes(), skip_unreadable)
     table, classes, predictor = dataset.rows, dataset.classes, Predictor(run, device, fast)
     metric = find_metric(recipe["metric"], len(classes), recipe["views"])
-    if metric.name.endswith("auc") and table["label"].nunique() < 2:
+    if metric.only_ranks and table["label"].nunique() < 2:
         raise ValueError(f"{dataset.source} has only one class, and {metric.name} needs two")
     say(f"Data: {len(table):,} images from {dataset.source}\n{predictor}")
-    if seen := int(table["digest"].isin(run.folds()["digest"]).sum()):
+    seen = None if run.is_bundle() else int(table["digest"].isin(run.folds()["digest"]).sum())
+    if seen:
         say(f"Warning: {seen:,} of these images were trained on, so the scores below are too high")
 
     names = list(dict.fromkeys([CLEAN, *(only or CONDITIONS)]))
@@ -79,3 +83,4 @@ def evaluate(
     show_final(score, f"on {dataset.source}")
     show_calibration(score)
     say(f"evaluation.json, robustness.csv and predictions.csv are in {folder}")
+    return score

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ensemble.cascade import run_cascade
-from ensemble.shortcuts import Mode, find_shortcut
+from ensemble.speedups import Mode, find_speedups
 from ensemble.tuning import OutOfFold, likeliest_vote
 from submissions.metrics import find_metric
 
@@ -22,7 +22,7 @@ def search(classes, metric, errors=(0,), seconds=SECONDS, overhead=0):
     rows, metric = voters(0, classes), find_metric(metric)
     vote, noise = likeliest_vote(rows, metric, np.ones(3, bool)), np.random.default_rng(0).normal(size=(3, 40, classes))
     modes = [Mode(seconds / 2**number, size * noise) for number, size in enumerate(errors)]
-    return vote, metric, *find_shortcut(rows, vote, metric, modes, overhead, seed=0)
+    return vote, metric, *find_speedups(rows, vote, metric, modes, overhead, seed=0)
 
 
 @pytest.mark.parametrize(("classes", "metric"), [(5, "accuracy"), (2, "robust_auc"), (2, "f1"), (3, "log_loss")])

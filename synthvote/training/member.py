@@ -17,10 +17,10 @@ from models.team import ALONE, Team
 from models.trainer import TrainedFold, Trainer
 from synthvote.console import duration, say
 from synthvote.files import staged
-from synthvote.machine import feature_room
-from synthvote.planning import Plan, member_stamp
 from synthvote.resuming import FeatureFile, FoldKeeper
 from synthvote.run_folder import RunFolder
+from synthvote.training.machine import feature_room
+from synthvote.training.planning import Plan, member_stamp
 from synthvote.weights import load_weights, save_weights
 
 

@@ -25,7 +25,7 @@ from submissions.sheets import read_sheet
 from synthvote.console import say
 from synthvote.files import staged
 from synthvote.run_folder import MEMBER_NAME, RunFolder, reading
-from synthvote.validation import SavedViews
+from synthvote.voting.validation import SavedViews
 
 OWN = "this run's vote"
 

@@ -11,17 +11,17 @@ from folds.classes import Classes
 from folds.listing import NO_HINTS, Hints, Listing
 from folds.scan import Unreadable
 from submissions.formats import Form, Values, blank_form
-from submissions.metrics import find_metric
-from synthvote.answers import Rule
 from synthvote.cluster import everyone, own_device
 from synthvote.console import duration, say
 from synthvote.data import reading
 from synthvote.data.unpack import unpacked
 from synthvote.files import check_writable, file_stamp, refuse_to_replace, write_text
-from synthvote.guests import Blend
-from synthvote.predictor import Predictor
+from synthvote.inference.predictor import Predictor
+from synthvote.inference.rule import Rule
 from synthvote.resuming import ScoreMemory
 from synthvote.run_folder import RunFolder
+from synthvote.voting.guests import Blend
+from synthvote.voting.tuned import refresh
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,13 @@ class Submission:
         as_json = self.like.suffix.lower() == ".json" if self.like else classes.detection
         return self.output or run.path / ("submission.json" if as_json else "submission.csv")
 
-    def prepare(self, output: Path, classes: Classes, metric: str) -> tuple[Form, Listing]:
+    def prepare(self, output: Path, classes: Classes, takes_labels: bool) -> tuple[Form, Listing]:
         if output.is_dir():
             raise IsADirectoryError(f"{output} is a folder; --output names a .json or .csv file")
         check_writable(output)
         refuse_to_replace(output, True, self.images, self.like, self.rule.calibration)
         listing, like = reading.images(self.images, self.hints), self.like and unpacked(self.like, "test")
-        usual: Values = "labels" if find_metric(metric).takes_labels else "probabilities"
+        usual: Values = "labels" if takes_labels else "probabilities"
         values = self.values or ("labels" if self.rule.wants_labels and not self.explain else None)
         return blank_form(output, listing, classes, usual, values, like), listing
 
@@ -60,8 +60,8 @@ def infer(run: RunFolder, submission: Submission, device: str, accept_same: bool
     classes, team = run.classes(), everyone()
     output = submission.target(run, classes)
     refuse_to_replace(output, submission.force or accept_same)
-    form, listing = submission.prepare(output, classes, run.record()["recipe"]["metric"])
-    with team.leader_first():  # who may have to tune, or to choose the shortcuts
+    with team.leader_first():  # who may have to unpack, to tune, or to choose the speed-ups
+        form, listing = submission.prepare(output, classes, refresh(run)["takes_labels"])
         predictor = Predictor(run, own_device(device), submission.fast, submission.rule)
     guests = predictor.ensemble.get("guests") if submission.guests and not submission.explain else None
     blend = Blend(run, guests, listing, form.images) if guests else None

@@ -15,11 +15,11 @@ from models.trainer import Trainer
 from synthvote import cluster
 from synthvote.console import describe_data, describe_member, say
 from synthvote.data.audit import flagged, summary
-from synthvote.folding import second_splits
-from synthvote.machine import pixel_room
-from synthvote.member_training import train_member
-from synthvote.planning import Plan, Request, make_plan, save_plan
 from synthvote.run_folder import RunFolder
+from synthvote.training.folding import second_splits
+from synthvote.training.machine import pixel_room
+from synthvote.training.member import train_member
+from synthvote.training.planning import Plan, Request, make_plan, save_plan
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lamb
         return train(run, request, check)
     if not all(everyone.gather(run.record_file.exists())):
         raise OSError(f"{run.path} is not the same folder on every node; put it on a shared file system")
-    if not all(everyone.gather((first := job.data.images.files[0]).exists())):
+    if not all(everyone.gather((first := plan.dataset.rows["file"][0]).exists())):
         raise OSError(f"{first} is not on every node; share the data or, for archives and shards, $SYNTHVOTE_HOME")
     if everyone.leads:
         for name, folds in plan.missing.items():

@@ -4,11 +4,11 @@ import filecmp
 import re
 import shutil
 
-from synthvote.conflicts import refuse_other_settings
 from synthvote.console import say
 from synthvote.files import staged
 from synthvote.recipe import Recipe
 from synthvote.run_folder import MEMBER_NAME, RunFolder
+from synthvote.training.conflicts import refuse_other_settings
 
 
 def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
@@ -16,6 +16,7 @@ def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
     if not re.fullmatch(MEMBER_NAME, f"{prefix}a"):
         raise ValueError(f"--prefix {prefix}: use letters, digits, _ and -")
     theirs, _ = other.record(), run.record()
+    run.refuse_bundle()
     with run.lock("plan"):
         ours = run.record()
         names = {prefix + name: name for name in theirs["recipe"]["members"] if other.finished_folds(name)}

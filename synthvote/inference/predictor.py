@@ -1,11 +1,13 @@
-"""The inference engine behind `infer`, `evaluate` and `synthvote.load`."""
+"""The inference engine behind `infer`, `evaluate`, `serve` and `synthvote.load`."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 from tqdm import tqdm
 
 from augment.conditions import STABILITY
@@ -14,25 +16,29 @@ from augment.names import AS_GIVEN, CLEAN
 from ensemble.cascade import run_cascade
 from ensemble.stability import spread
 from ensemble.vote import Vote, rescale
+from folds.decode import Source
 from folds.messages import legible
 from folds.scan import Unreadable
 from models.device import choose_device, quicker_devices
 from models.inference import Shown, show_views
 from models.pixels import Images
 from submissions.formats import UNKNOWN, chance_of
-from synthvote.answers import Rule
 from synthvote.data import reading
-from synthvote.fast import fast_plan
-from synthvote.run_folder import RunFolder, digest
-from synthvote.tune import refresh
+from synthvote.files import digest
+from synthvote.inference.fast import fast_plan
+from synthvote.inference.rule import Rule
+from synthvote.run_folder import RunFolder
+from synthvote.voting.tuned import refresh
 from synthvote.weights import load_member
 
 EXPLAINED = CLEAN, *STABILITY
-Location = str | os.PathLike[str]
+Given = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 
 class Predictor:
-    """With `fast`, the attribute of that name says which shortcuts are taken and what they cost."""
+    """With `fast`, the attribute of that name says which speed-ups are taken and what they cost."""
+
+    shows_progress = True
 
     def __init__(self, run: RunFolder, device: str = "auto", fast: bool = False, rule: Rule | None = None) -> None:
         recipe = run.record()["recipe"]
@@ -55,18 +61,14 @@ class Predictor:
         lines = [f"Device: {self.device}", f"The vote has {self.parameters:,} parameters", self.fast]
         return "\n".join(map(str, filter(None, lines)))
 
-    def predict(self, images: Location | Iterable[Location], explain: bool = False) -> pd.DataFrame:
-        """Score a folder, a table, an image file or a list of image files.
+    def predict(self, images: Given | Iterable[Given], explain: bool = False) -> pd.DataFrame:
+        """Score a folder, table, archive or file; bytes, a Pillow image or an array; or a list of single images.
 
-        Columns: `image_path`, `label`, `pred` (P(AI), if a class is real) and `p_<label>` for each class.
-        `explain` adds the columns of `explained`.
+        Arrays are (height, width, RGB), or a stack of those: uint8, or fractions from 0 to 1.
+        Columns: `image_path` (for an image with no file, its place in the list), `label`, `pred` (P(AI), if a class is
+        real) and `p_<label>` for each class. `explain` adds each member's score and the `spread`.
         """
-        if isinstance(images, str | os.PathLike):
-            rows = reading.images(Path(images)).rows
-            paths, files = rows["path"].tolist(), rows["file"].tolist()
-        else:
-            files = [Path(image) for image in images]
-            paths = [legible(file.as_posix()) for file in files]
+        paths, files = _named(images)
         if not explain:
             return self.as_table(paths, *self.score(files))
         probabilities, columns = self.explained(self._all_raw(files, explain=True))
@@ -81,12 +83,16 @@ class Predictor:
     def labels(self, decisions: np.ndarray) -> list[str]:
         return np.array([*self.classes.labels, UNKNOWN])[decisions].tolist()
 
-    def score(self, files: Sequence[Path], conditions: Sequence[str] = (CLEAN,)) -> tuple[np.ndarray, np.ndarray]:
+    def score(self, files: Sequence[Source], conditions: Sequence[str] = (CLEAN,)) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities and decisions: the first file under each condition, then the second, and so on."""
         return self.decide(self._all_raw(files, conditions).reshape(-1, len(self.classes)))
 
     def raw(
-        self, files: Sequence[Path], unread: dict[int, str], conditions: Sequence[str] = (CLEAN,), explain: bool = False
+        self,
+        files: Sequence[Source],
+        unread: dict[int, str],
+        conditions: Sequence[str] = (CLEAN,),
+        explain: bool = False,
     ) -> Iterator[np.ndarray]:
         """A few files at a time: the vote's probabilities or, to `explain`, the logits of `explained`.
 
@@ -97,7 +103,8 @@ class Predictor:
         conditions, shape = EXPLAINED if explain else conditions, self.raw_shape(explain)[1:]
         views = ((row, AS_GIVEN + condition) for row in range(len(files)) for condition in conditions)
         images, ways = Images(files, self.seed, equaliser=self.equaliser), {each.way for each in self.members.values()}
-        with tqdm(total=len(files) * len(conditions), desc="scoring", unit="image", leave=False) as bar:
+        quiet = {} if self.shows_progress else {"disable": True}
+        with tqdm(total=len(files) * len(conditions), desc="scoring", unit="image", leave=False, **quiet) as bar:
             for shown in show_views(images, views, ways, unread):
                 found = np.full((len(shown), *shape), np.nan)
                 if readable := [place for place, view in enumerate(shown) if view]:
@@ -131,14 +138,20 @@ class Predictor:
         }
 
     def _all_raw(
-        self, files: Sequence[Path], conditions: Sequence[str] = (CLEAN,), explain: bool = False
+        self, files: Sequence[Source], conditions: Sequence[str] = (CLEAN,), explain: bool = False
     ) -> np.ndarray:
         if not files:
             raise ValueError("no images to score")
         unread: dict[int, str] = {}
         found = np.concatenate(list(self.raw(files, unread, conditions, explain)))
         if unread:
-            raise Unreadable([unread[row] for row in sorted(unread)], len(files))
+            raise Unreadable(
+                [
+                    unread[row] if isinstance(files[row], Path) else f"number {row}, {unread[row]}"
+                    for row in sorted(unread)
+                ],
+                len(files),
+            )
         return found
 
     def _probabilities(self, shown: list[Shown]) -> np.ndarray:
@@ -149,3 +162,20 @@ class Predictor:
 
     def _logits(self, shown: list[Shown]) -> np.ndarray:
         return np.stack([member.logits(shown) for member in self.members.values()], 1)
+
+
+def _named(images: Given | Iterable[Given]) -> tuple[list[str], list[Source]]:
+    if isinstance(images, str | os.PathLike):
+        rows = reading.images(Path(images)).rows
+        return rows["path"].tolist(), rows["file"].tolist()
+    if isinstance(images, io.IOBase):  # iterating would give its lines
+        images = images.read()
+    if isinstance(images, bytes | Image.Image) or (isinstance(images, np.ndarray) and images.ndim in (2, 3)):
+        images = [images]
+    sources = [Path(image) if isinstance(image, str | os.PathLike) else image for image in images]
+    if strays := [source for source in sources if not isinstance(source, Source)]:
+        raise ValueError(f"cannot score a {type(strays[0]).__name__}; give paths, bytes, Pillow images or NumPy arrays")
+    for source in sources:
+        if isinstance(source, Image.Image):
+            source.load()  # here, since two threads must not load one file
+    return [legible(each.as_posix()) if isinstance(each, Path) else str(n) for n, each in enumerate(sources)], sources

@@ -20,15 +20,15 @@ from models.probe import Probe
 from models.settings import MemberSettings
 from submissions.metrics import find_metric
 from synthvote.budget.clock import Clock
-from synthvote.conflicts import FIXED_KEYS, refuse_other_data, refuse_other_settings
 from synthvote.data import reading
 from synthvote.data.audit import Findings, examine, flagged
 from synthvote.data.equalising import choose_equaliser
 from synthvote.data.reserve import without_reserved
-from synthvote.files import write_json, write_text
-from synthvote.folding import fold_table, second_kind
+from synthvote.files import digest, write_json, write_text
 from synthvote.recipe import Layer, Recipe, check_recipe, revise
-from synthvote.run_folder import RunFolder, digest
+from synthvote.run_folder import RunFolder
+from synthvote.training.conflicts import FIXED_KEYS, refuse_other_data, refuse_other_settings
+from synthvote.training.folding import fold_table, second_kind
 from synthvote.weights import download
 
 LIBRARIES = ("albumentations", "numpy", "opencv-python-headless", "optuna", "pillow", "timm", "torch")
@@ -74,6 +74,7 @@ class Plan:
 
 def make_plan(run: RunFolder, request: Request) -> Plan:
     """Reads everything and writes nothing, so a refusal leaves the folder as it was."""
+    run.refuse_bundle()
     old = _existing(run)
     if not old and (run.folds_file.exists() or (run.path / "members").exists()):
         raise FileExistsError(f"{run.path} has folds.csv or members/ but no run.json; use another --run")

@@ -10,7 +10,7 @@ from folds.splits import withheld_classes
 from submissions.metrics import Metric, Predictions, binary_auc
 from submissions.scorecard import scorecard
 from synthvote.run_folder import RunFolder
-from synthvote.validation import SavedViews, saved_views
+from synthvote.voting.validation import SavedViews, saved_views
 
 
 def second_scores(run: RunFolder, members: list[str], first: Predictions, metric: Metric) -> dict[str, Any]:

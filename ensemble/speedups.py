@@ -22,7 +22,7 @@ AIMS = 0.8, 0.5, 0.25
 MOST_ROUNDS, MOST_CANDIDATES, MOST_ROWS = 3, 5, 20_000
 # Shares of the rows that a round may pass on.
 SHARES = np.array([0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.125, *np.arange(0.15, 0.81, 0.05), 0.9, 1])
-# A shortcut must save this much time to be worth any score.
+# A speed-up must save this much time to be worth any score.
 WORTHWHILE = 1.03
 
 
@@ -50,7 +50,7 @@ class Cost:
     interval: tuple[float, float] = (0, 0)
 
 
-def find_shortcut(
+def find_speedups(
     rows: OutOfFold, vote: Vote, metric: Metric, modes: Sequence[Mode], overhead: float, seed: int
 ) -> tuple[Choice, Cost]:
     """The first mode is the exact one. `overhead` is the seconds that an image takes whoever votes on it."""

@@ -17,11 +17,11 @@ from submissions.grading import read_graded, read_probabilities
 from submissions.metrics import Predictions, find_metric
 from submissions.reliability import calibration
 from submissions.sheets import read_sheet
-from synthvote.answers import Rule
 from synthvote.console import say, show_table, show_thresholds
 from synthvote.files import refuse_to_replace, write_json, write_text
+from synthvote.inference.rule import Rule
 from synthvote.run_folder import RunFolder
-from synthvote.tune import refresh
+from synthvote.voting.tuned import refresh
 
 FOLDS = 5
 

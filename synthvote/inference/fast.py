@@ -1,4 +1,4 @@
-"""`--fast`: times the members in each precision, has the shortcuts chosen on out-of-fold rows, and keeps the plan."""
+"""`--fast`: times the members in each precision, has the speed-ups chosen on out-of-fold rows, and keeps the plan."""
 
 import contextlib
 import functools
@@ -16,19 +16,18 @@ from augment.equalise import Equaliser
 from augment.names import CLEAN
 from augment.views import mirror
 from ensemble.cascade import Round
-from ensemble.shortcuts import Cost, Mode, find_shortcut
+from ensemble.speedups import Cost, Mode, find_speedups
 from ensemble.vote import Vote
 from folds.scan import scan
 from models.device import Device, quicker_devices
 from models.inference import Member, Shown, show_views
 from models.pixels import Images, Way
-from models.settings import MemberSettings
 from submissions.metrics import find_metric
 from synthvote.console import say
 from synthvote.files import write_json
 from synthvote.run_folder import RunFolder
-from synthvote.validation import out_of_fold
-from synthvote.weights import load_member
+from synthvote.voting.validation import out_of_fold
+from synthvote.weights import load_member, scoring_settings
 
 PROBED_VIEWS = 40
 # A lower precision is used for a member only if it makes that member this much quicker.
@@ -54,7 +53,7 @@ class FastPlan:
         names = [f"{self.members[member]} ({self.precisions[member]})" for member in asked]
         who = (", and if unsettled " if self.rounds else ", ").join(names) + "; no flips" * (not self.flip)
         if self.speedup == 1:
-            return f"Fast: every shortcut costs too much or saves too little, so this is the exact vote of {who}"
+            return f"Fast: every speed-up costs too much or saves too little, so this is the exact vote of {who}"
         low, high = self.cost.interval
         return (
             f"Fast: {who}. About {self.speedup:.1f} times as quick as the exact vote\n"
@@ -72,14 +71,17 @@ class Trial:
     errors: dict[bool, np.ndarray]
 
 
-def fast_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> FastPlan:
+def fast_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> FastPlan | None:
     """Made once for each vote and kind of device, and again when training images that were lacking turn up."""
-    file = run.path / "fast" / f"{'-'.join([device.target.type, *quicker_devices(device)])}.json"
+    file = run.fast_folder / f"{'-'.join([device.target.type, *quicker_devices(device)])}.json"
     with contextlib.suppress(OSError, ValidationError):  # missing or damaged
         plan = TypeAdapter(FastPlan).validate_json(file.read_bytes())
-        if plan.inputs == ensemble["inputs"] and (plan.probed or not _probe(run)[1]):
+        if plan.inputs == ensemble["inputs"] and (plan.probed or run.is_bundle() or not _probe(run)[1]):
             return plan
-    say("Choosing shortcuts for this vote; that is done once")
+    if run.is_bundle():
+        say(f"{run.path} was not exported with --fast on this kind of device, so the exact vote is used")
+        return None
+    say("Choosing speed-ups for this vote; that is done once")
     plan = _make_plan(run, ensemble, device)
     try:
         write_json(file, asdict(plan))
@@ -90,7 +92,7 @@ def fast_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> FastP
 
 def _make_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> FastPlan:
     names, recipe = ensemble["members"], run.record()["recipe"]
-    ways = {Way.testing(MemberSettings(**recipe["members"][name])) for name in names}
+    ways = {Way.testing(scoring_settings(run, name)) for name in names}
     images, views = _probe(run)
     if views:
         shown = [view for chunk in show_views(images, views, ways) for view in chunk]
@@ -112,7 +114,7 @@ def _make_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> Fast
         modes.append(Mode(np.array([t.seconds[flip] for t in best]), np.array([t.errors[flip] for t in best])))
 
     metric = find_metric(recipe["metric"], len(run.classes()), recipe["views"])
-    choice, cost = find_shortcut(out_of_fold(run, names), Vote.of(ensemble), metric, modes, overhead, recipe["seed"])
+    choice, cost = find_speedups(out_of_fold(run, names), Vote.of(ensemble), metric, modes, overhead, recipe["seed"])
     speedup = (overhead + float(modes[0].seconds.sum())) / choice.seconds
     precisions, flip = options[choice.mode]
     return FastPlan(ensemble["inputs"], names, precisions, flip, choice.rounds, metric.name, cost, speedup, bool(views))
@@ -123,10 +125,10 @@ def _probe(run: RunFolder) -> tuple[Images, list[tuple[int, str]]]:
     record, table = run.record(), run.folds()
     saved = run.out_of_fold(next(name for name in record["recipe"]["members"] if 0 in run.finished_folds(name)), 0)
     chosen = np.random.default_rng(0).permutation(len(saved["row"]))[:PROBED_VIEWS]
-    images = Images(run.image_files(), record["recipe"]["seed"], equaliser=Equaliser(**record["equaliser"]))
+    images = Images(files := run.image_files(), record["recipe"]["seed"], equaliser=Equaliser(**record["equaliser"]))
     rows = saved["row"][chosen].tolist()
     with contextlib.suppress(OSError):
-        if scan([images.files[row] for row in rows])["digest"].tolist() == table["digest"][rows].tolist():
+        if scan([files[row] for row in rows])["digest"].tolist() == table["digest"][rows].tolist():
             return images, list(zip(rows, saved["condition"][chosen].tolist(), strict=True))
     return images, []
 

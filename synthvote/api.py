@@ -1,0 +1,162 @@
+"""The commands as methods, for scripts and notebooks. docs/python.md shows them in use."""
+
+import html
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from folds.listing import Hints
+from submissions.formats import Values
+from submissions.metrics import Views
+from synthvote import pipeline, plugins
+from synthvote.analysis.report import report
+from synthvote.budget.clock import Clock, read_duration
+from synthvote.console import beside_final
+from synthvote.export.bundle import export
+from synthvote.inference.evaluate import evaluate
+from synthvote.inference.stage import Submission, infer
+from synthvote.run_folder import RunFolder, read_json
+from synthvote.training.planning import Request
+from synthvote.voting.stage import tune
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Score:
+    """`details` is the whole of `score.json` or `evaluation.json`."""
+
+    details: dict[str, Any]
+
+    @property
+    def final_score(self) -> float:
+        return self.details["final_score"]
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return tuple(self.details["interval"])
+
+    def table(self, part: str) -> pd.DataFrame:
+        """`members`, `conditions`, `generators` or `thresholds`."""
+        return pd.DataFrame.from_dict(self.details[part], "index").drop(columns="predicted", errors="ignore")
+
+    def __repr__(self) -> str:
+        return "{} {:.4f} (95% interval {:.4f} to {:.4f})".format(
+            self.details["metric"], self.final_score, *self.interval
+        )
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<p>{html.escape(line)}</p>" for line in beside_final(self.details))
+        parts = [part for part in ("members", "generators", "conditions", "thresholds") if part in self.details]
+        tables = (
+            f"<details><summary>{part}</summary>{self.table(part).round(4).to_html()}</details>" for part in parts
+        )
+        return f"<h3>{html.escape(repr(self))}</h3>{notes}{''.join(tables)}"
+
+
+@dataclass(frozen=True)
+class Report:
+    """A notebook shows it in place."""
+
+    file: Path
+
+    def _repr_html_(self) -> str:
+        page = html.escape(self.file.read_text("utf-8").replace("<head>", '<head><base href="about:srcdoc">', 1))
+        return f'<iframe sandbox srcdoc="{page}" title="synthvote report" width="100%" height="700"></iframe>'
+
+
+class Run:
+    """A run folder. Each method does what the command of its name does, and raises `ValueError` or `OSError`."""
+
+    def __init__(self, folder: Location, device: str = "auto") -> None:
+        self.folder, self.device = RunFolder(Path(folder)), device
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder.path)!r})"
+
+    def train(
+        self,
+        data: Location,
+        recipe: Location | None = None,
+        *,
+        budget: str | None = None,
+        settings: Mapping[str, object] | None = None,
+        backbones: Sequence[str] = (),
+        group: str | None = None,
+        ai_class: str | None = None,
+        real_classes: Sequence[str] = (),
+        columns: Mapping[str, str] | None = None,
+        skip_unreadable: bool = False,
+    ) -> Score:
+        """Train what is missing, tune and write the report. `settings` are recipe keys, as for `--set`."""
+        clock = None if budget is None else Clock(read_duration(budget))
+        assignments = list(_as_assignments(settings or {}))
+        hints = Hints(group, ai_class, _listed(real_classes), dict(columns or {}))
+        named = None if recipe is None else os.fspath(recipe)
+        request = Request(
+            data=Path(data),
+            recipe=named,
+            assignments=assignments,
+            backbones=_listed(backbones),
+            hints=hints,
+            skip_unreadable=skip_unreadable,
+            device=self.device,
+            clock=clock,
+        )
+        pipeline.run_all(self.folder, request, None)
+        return Score(read_json(self.folder.score_file))
+
+    def tune(self, metric: str | None = None, views: Views | None = None, fpr: float | None = None) -> Score:
+        if views not in (None, "degraded", "clean") or not (fpr is None or 0 < fpr < 1):
+            raise ValueError("views is 'degraded' or 'clean', and fpr lies between 0 and 1")
+        if (metric or self.folder.record()["recipe"]["metric"]) not in plugins.BUILT_IN:
+            self.folder.validation_file.unlink(missing_ok=True)  # it may have been redefined, so tune anew
+        tune(self.folder, metric, views, fpr)
+        return Score(read_json(self.folder.score_file))
+
+    def evaluate(
+        self, data: Location, conditions: Sequence[str] = (), fast: bool = False, output: Location | None = None
+    ) -> Score:
+        return Score(
+            evaluate(self.folder, Path(data), self.device, fast, _listed(conditions), Path(output) if output else None)
+        )
+
+    def report(self) -> Report:
+        return Report(report(self.folder))
+
+    def infer(
+        self,
+        images: Location,
+        output: Location | None = None,
+        *,
+        like: Location | None = None,
+        values: Values | None = None,
+        fast: bool = False,
+        force: bool = False,
+    ) -> Path:
+        """Write a submission, by default into the run. For scores in a table, use `synthvote.load(...).predict`."""
+        target, sample = (Path(place) if place else None for place in (output, like))
+        submission = Submission(images=Path(images), output=target, like=sample, values=values, force=force, fast=fast)
+        infer(self.folder, submission, self.device, accept_same=True)
+        return submission.target(self.folder, self.folder.classes())
+
+    def export(self, output: Location, onnx: bool = False, fast: bool = False) -> Path:
+        export(self.folder, Path(output), onnx, fast, self.device)
+        return Path(output)
+
+
+def _as_assignments(settings: Mapping[str, object], prefix: str = "") -> Iterator[str]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _as_assignments(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}={json.dumps(value, ensure_ascii=False)}"
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

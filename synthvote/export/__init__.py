@@ -1,0 +1,1 @@
+"""A run for use elsewhere: the bundle, its model card and the ONNX model."""

@@ -1,0 +1,88 @@
+"""What a vote was trained on and how often it errs, from the run's own figures: for the model card and the web app."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from augment.equalise import Equaliser
+from folds.messages import some
+from synthvote.console import beside_final
+from synthvote.practice import FLAWS
+
+DEMO = "This is the demo. It has seen only generated practice images, so its verdicts on any others mean nothing."
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Card:
+    summary: list[str]
+    limits: list[str]
+    tables: list[Table]
+    warning: str
+
+
+def make_card(record: dict[str, Any], score: dict[str, Any]) -> Card:
+    summary = [
+        f"Trained on {score['images']:,} images of the classes {some(score['classes'], 20)}",
+        "Its {metric} is {final_score:.4f} (95% interval {interval[0]:.4f} to {interval[1]:.4f}), ".format(**score)
+        + "on images that each model was not trained on",
+        *beside_final(score),
+        f"On {score['views']} images, its probabilities are off by {score['calibration']['ece']:.1%} on average",
+    ]
+    if point := score.get("thresholds", {}).get("best"):
+        summary.append(f"It calls {point['fpr']:.1%} of real images AI, and misses {point['fnr']:.1%} of AI images")
+    if record["equaliser"]:
+        summary.append(f"Every image is first {Equaliser(**record['equaliser'])}")
+    limits = [
+        "A score is evidence, never proof. Do not accuse anyone on the strength of it",
+        "These figures hold for images like the training ones. Other generators, cameras and subjects do worse",
+        "The probabilities assume the training set's class shares. Where AI images are rare, more alarms are false",
+        "A photo of which only a part was generated is outside what it has learnt",
+    ]
+    sources = [
+        [name, part["class"], f"{part['rows']:,}", f"{1 - part['recall']:.1%}"]
+        for name, part in score["generators"].items()
+    ]
+    conditions = [
+        [name, f"{part['rows']:,}", f"{1 - part['accuracy']:.1%}"] for name, part in score["conditions"].items()
+    ]
+    members = [
+        [name, settings["backbone"], f"{settings['size']} px", f"{part['weight']:.2f}", f"{part['score']:.4f}"]
+        for name, part in score["members"].items()
+        for settings in [record["recipe"]["members"][name]]
+    ]
+    tables = [
+        Table("Errors by source", ["Source", "Class", "Views", "Wrong"], sources),
+        Table("Errors by condition", ["Condition", "Views", "Wrong"], conditions),
+        Table("Members", ["Member", "Backbone", "Size", "Weight", score["metric"]], members),
+    ]
+    return Card(summary, limits, tables, DEMO if FLAWS.keys() <= score["generators"].keys() else "")
+
+
+def as_markdown(card: Card) -> str:
+    lines = [
+        "# Model card",
+        "",
+        *([card.warning, ""] if card.warning else []),
+        *(f"- {_plain(line)}." for line in card.summary),
+        "",
+        "## Limits",
+        "",
+    ]
+    lines += [f"- {line}." for line in [*card.limits, "The backbones' pretrained weights keep their own licences"]]
+    for table in card.tables:
+        rows = [f"| {' | '.join(map(_plain, row))} |" for row in [table.header, *table.rows]]
+        lines += ["", f"## {table.title}", "", rows[0], "|---" * len(table.header) + "|", *rows[1:]]
+    usage = "synthvote infer IMAGES --run THIS_FOLDER --output submission.json"
+    return "\n".join([*lines, "", "## Use", "", "```sh", usage, "```", ""])
+
+
+def _plain(text: str) -> str:
+    """A user's names are not to be read as Markdown or HTML."""
+    return re.sub(r"([\\`*\[\]<>|&$~]|\b_|_\b)", r"\\\1", " ".join(text.split()))

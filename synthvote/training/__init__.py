@@ -1,0 +1,1 @@
+"""From a request to trained folds in the run folder."""

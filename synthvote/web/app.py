@@ -1,0 +1,87 @@
+"""The routes of `synthvote serve`."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import FastAPI, File, HTTPException, Query, UploadFile
+from fastapi.responses import FileResponse, HTMLResponse, Response
+from fastapi.staticfiles import StaticFiles
+from starlette.formparsers import MultiPartParser
+
+from folds.decode import count_pixels
+from synthvote import __version__
+from synthvote.analysis.page import render
+from synthvote.export.card import Card, make_card
+from synthvote.inference.predictor import Predictor
+from synthvote.run_folder import RunFolder, read_json
+from synthvote.web import guard
+from synthvote.web.scoring import Answer, Kind, Scorer, UnderCondition, UnreadableUpload
+
+STATIC = Path(__file__).with_name("static")
+# Degrading an image takes about 40 bytes a pixel.
+MOST_PIXELS = 64_000_000
+Upload = Annotated[UploadFile, File(description="The image. It is scored in memory, and not kept.")]
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    401: {"description": "The server has a token, and `Authorization: Bearer TOKEN` is missing or wrong."},
+    403: {"description": "The request came from another site, or under another host name."},
+    408: {"description": "The upload stalled."},
+    413: {"description": "The upload is too large, in bytes or in pixels."},
+    422: {"description": "There is no `file`, or it is not a readable image."},
+    503: {"description": "The queue is full; try again after `Retry-After` seconds."},
+}
+
+
+def create_app(run: RunFolder, predictor: Predictor, token: str | None) -> FastAPI:
+    """The card and the report are made now, so that they stay those of the loaded vote if the run trains on."""
+    scorer, score = Scorer(predictor), read_json(run.score_file)
+    score.pop("with_guests", None)  # they are predictions for other images
+    card, report = make_card(run.record(), score), None if run.is_bundle() else render(run, score)
+    MultiPartParser.spool_max_size = guard.MOST_UPLOAD_BYTES  # or a large upload would pass through the disk
+    app = FastAPI(title="synthvote", version=__version__, docs_url=None, redoc_url=None)  # theirs load from a CDN
+    app.add_middleware(guard.Guard, token=token)
+    app.mount("/static", StaticFiles(directory=STATIC))
+
+    async def scored(kind: Kind, file: UploadFile) -> Any:
+        content = await file.read()
+        await file.close()  # or a waiting upload would be held twice
+        if count_pixels(content) > MOST_PIXELS:
+            raise HTTPException(413, f"the image is larger than the limit of {MOST_PIXELS:,} pixels")
+        try:
+            return await asyncio.wrap_future(scorer.submit(kind, content))
+        except UnreadableUpload as error:
+            raise HTTPException(422, f"cannot read {error}") from None
+
+    @app.post("/api/predict", responses=REFUSALS, response_model_exclude_none=True)
+    async def predict(
+        file: Upload,
+        explain: Annotated[bool, Query(description="Add members and stability; five times the work.")] = False,
+    ) -> Answer:
+        """Score one image, as `synthvote infer` does with the run's own members."""
+        return await scored("explained" if explain else "plain", file)
+
+    @app.post("/api/robustness", responses=REFUSALS, response_model_exclude_none=True)
+    async def robustness(file: Upload) -> list[UnderCondition]:
+        """Score one image under every condition."""
+        return await scored("conditions", file)
+
+    @app.get("/api/model")
+    async def model() -> Card:
+        """What the vote was trained on, and its measured error rates."""
+        return card
+
+    @app.get("/report", include_in_schema=False)
+    async def report_page() -> Response:
+        if report is None:
+            raise HTTPException(404, "a bundle has no report, since that shows training images")
+        return HTMLResponse(report)
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return FileResponse(STATIC / "index.html")
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        return FileResponse(STATIC / "docs.html")
+
+    return app
