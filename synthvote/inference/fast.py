@@ -31,7 +31,7 @@ from synthvote.weights import load_member, scoring_settings
 
 PROBED_VIEWS = 40
 # A lower precision is used for a member only if it makes that member this much quicker.
-WORTH_ROUNDING = 1.1
+WORTH_ROUNDING = 1.05
 
 
 @dataclass(frozen=True)
