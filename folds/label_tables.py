@@ -25,7 +25,7 @@ def has_labels(table: tables.Table, hints: Hints) -> bool:
         return False
     # A table of ids and labels may be a solution, so it counts only if it is named for training.
     by_path = table.find(_names("path", hints, tables.PATH_COLUMNS)) is not None
-    return by_path or split_of(table.file.stem) == "train" or table.file.stem.lower().startswith("label")
+    return by_path or split_of(table.file.stem) == "train" or table.file.stem.lower() in ("label", "labels")
 
 
 def from_table(table: tables.Table, split: Split, hints: Hints) -> Listing:
@@ -37,14 +37,21 @@ def from_table(table: tables.Table, split: Split, hints: Hints) -> Listing:
     rows["group"] = table.cells(table.require((group,), "--group") if group else table.find(("group",)))
     if group and not rows["group"].any():
         raise ValueError(f"{table.file}: the --group column {group!r} is empty")
-    kept = in_split(table, rows["path"], split)
-    notes = [f"{(~kept).sum():,} rows of other splits are left out"] * (not kept.all())
-    if table.find(("tampered",)) is not None and "label" not in hints.columns:
-        kept &= ~(tampered := pd.Series(table.cells(table.find(("tampered",)))) == "True")
-        notes += [f"{tampered.sum():,} tampered images are left out; --column label=label keeps them"] * bool(
-            tampered.any()
-        )
+    kept, notes = counted_rows(table, rows["path"], split, hints)
     return Listing(table.file, rows[kept], class_names(table.file), notes)
+
+
+def counted_rows(table: tables.Table, paths: pd.Series, split: Split, hints: Hints) -> tuple[pd.Series, list[str]]:
+    """Which rows are of this split and wholly real or AI, and words for the others."""
+    kept = in_split(table, paths, split)
+    notes = [] if kept.all() else [f"{(~kept).sum():,} rows of other splits are left out"]
+    tampered = pd.Series(table.cells(table.find(("tampered",)))) == "True"
+    if not tampered.any() or "label" in hints.columns:
+        return kept, notes
+    return kept & ~tampered, [
+        *notes,
+        f"{tampered.sum():,} tampered images are left out; --column label=label keeps them",
+    ]
 
 
 def table_rows(table: tables.Table, hints: Hints) -> pd.DataFrame:

@@ -1,21 +1,23 @@
 """From a folder or a table to rows of images. To add a layout, make a `Listing` of it here."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from folds import tables
-from folds.classes import contradicts, label_key, names_a_class, says_real
+from folds.classes import contradicts, find_ai, label_key, names_a_class, says_real
 from folds.decode import is_image
 from folds.label_tables import from_table, has_labels, in_split, table_rows
 from folds.listing import NO_HINTS, SPLIT_NAMES, Hints, Listing, Split, choose_split, held_out_marks, split_of
 from folds.messages import legible, some
-from folds.trees import folder_rows, from_folders, visible
+from folds.trees import folder_rows, from_folders, is_hidden, subfolders_of, visible
 
 # Among more folders than this, and with no test split, `train` is a kind of vehicle.
 MOST_BESIDE_TRAIN = 4
+SHARD = re.compile(r"(shard|part|chunk|batch)?[ _-]?\d+", re.IGNORECASE)
 
 
 def list_images(source: Path, hints: Hints = NO_HINTS, split: Split | None = None) -> Listing:
@@ -34,6 +36,8 @@ def list_images(source: Path, hints: Hints = NO_HINTS, split: Split | None = Non
 def list_labelled(source: Path, split: Split, hints: Hints = NO_HINTS) -> Listing:
     """Labelled images, sorted by id. Of a data set with its own splits, only `split` is read."""
     _check_exists(source)
+    if no_generators := hints.columns.get("generator", "").lower() == "none":
+        hints = replace(hints, columns={role: name for role, name in hints.columns.items() if role != "generator"})
     passed: list[Path] = []
     found = _locate(source, split, hints, passed) if source.is_dir() else [_read_table(source)]
     if isinstance(found, Path):
@@ -48,6 +52,8 @@ def list_labelled(source: Path, split: Split, hints: Hints = NO_HINTS) -> Listin
             _refuse_contradiction(listing)
     if hints.real_classes:
         listing = _real_or_ai(listing, hints, must_occur=split == "train")
+    if no_generators:
+        listing = replace(listing, rows=listing.rows.assign(generator=""))
     notes = [f"Left out, as not the {split} split: {some(passed)}"] * bool(passed) + listing.notes
     return replace(listing, rows=listing.rows.sort_values("id", ignore_index=True), notes=notes)
 
@@ -57,7 +63,7 @@ def _locate(folder: Path, split: Split, hints: Hints, passed: list[Path]) -> lis
 
     The splits that are stepped past are added to `passed`.
     """
-    subfolders = [entry for entry in visible(folder) if entry.is_dir()]
+    subfolders = subfolders_of(folder)
     if found := _for_split(folder, _label_tables(folder, hints), split, passed):
         return found
     by_name = {entry.name.lower(): entry for entry in subfolders}
@@ -79,12 +85,20 @@ def _tables_below(subfolders: list[Path], hints: Hints) -> list[tables.Table]:
     """A table in every shard, as in NTIRE, or a folder of nothing but tables, as in WildFake."""
     if any(names_a_class(folder.name) for folder in subfolders):
         return []
-    found = {folder: own for folder in subfolders if (own := _label_tables(folder, hints))}
-    if found and not any(len(own) == len(list(visible(folder))) for folder, own in found.items()):
+    # In any other folder, such as a generator's, a table is about something else.
+    fitting = [
+        folder for folder in subfolders if SHARD.fullmatch(folder.name) or split_of(folder.name) or _only_tables(folder)
+    ]
+    found = {folder: own for folder in fitting if (own := _label_tables(folder, hints))}
+    if found and not any(map(_only_tables, found)):
         others = (folder for folder in subfolders if folder not in found and split_of(folder.name) != "test")
         if lacking := [folder for folder in others if any(map(is_image, folder.rglob("*")))]:
             raise ValueError(f"{some(lacking)} hold images but no label table, as {next(iter(found))} does")
     return [table for own in found.values() for table in own]
+
+
+def _only_tables(folder: Path) -> bool:
+    return all(entry.suffix.lower() in tables.TABLE_SUFFIXES or is_hidden(entry.name) for entry in folder.iterdir())
 
 
 def _label_tables(folder: Path, hints: Hints) -> list[tables.Table]:
@@ -150,6 +164,8 @@ def _real_or_ai(listing: Listing, hints: Hints, must_occur: bool) -> Listing:
     keys = {label: {label_key(label), label_key(name)} for label, name in names.items()}
     if must_occur and (absent := wanted.difference(*keys.values())):
         raise ValueError(f"--real-class {some(absent)}: {listing.source} has the classes {some(names.values(), 12)}")
+    if wanted.isdisjoint(set().union(*keys.values())) and None not in map(find_ai, names.values()):
+        return listing  # another set, which says real and AI in its own way
     generators = rows["generator"].where(rows["generator"] != "", rows["label"].map(names))
     labels = rows["label"].map(
         {label: "real" if own & wanted or says_real(names[label]) else "ai" for label, own in keys.items()}

@@ -13,6 +13,7 @@ SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
     "train": ("train", "training"),
     "test": ("test", "testing", "val", "valid", "validation", "eval", "holdout", "solution"),
 }
+SPLIT_OF = {word: split for split, words in SPLIT_NAMES.items() for word in words}
 ROLES = "path", "id", "label", "generator"
 
 
@@ -42,13 +43,25 @@ class Hints:
 NO_HINTS = Hints()
 
 
-def split_word(name: str, split: Split) -> str:
-    """The word, if any, by which a name such as `labels_test` or `validation-00001` belongs to this split."""
-    return next((word for word in re.split(r"[^a-z]+", name.lower()) if word in SPLIT_NAMES[split]), "")
+def split_word(name: str) -> str:
+    """The word, if any, by which a name such as `labels_test`, `trainSet` or `validation-00001` marks a split.
+
+    A name with words for both, such as `train_test_split`, marks none. Of a path, the last step that has one counts.
+    """
+    for step in reversed(re.split(r"[/\\]", name)):
+        words = re.split(r"[^a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", step).lower())
+        found = [
+            word
+            for word in (re.sub(r"(?<=.)(set|data|labels|images)$", "", each) for each in words)
+            if word in SPLIT_OF
+        ]
+        if len({SPLIT_OF[word] for word in found}) == 1:
+            return found[0]
+    return ""
 
 
 def split_of(name: str) -> str:
-    return "test" if split_word(name, "test") else "train" if split_word(name, "train") else ""
+    return SPLIT_OF.get(split_word(name), "")
 
 
 def held_out_marks(paths: pd.Series, on_its_own: bool) -> pd.Series:
@@ -58,12 +71,12 @@ def held_out_marks(paths: pd.Series, on_its_own: bool) -> pd.Series:
     """
     folders = paths.str.rpartition("/")[0]
     unique = folders.unique().tolist()
-    has_training = {above for folder in unique for above, step in _steps(folder) if split_word(step, "train")}
+    has_training = {above for folder in unique for above, step in _steps(folder) if split_of(step) == "train"}
 
     def mark(folder: str) -> str:
         for above, step in _steps(folder):
-            if (word := split_word(step, "test")) and (above in has_training or (on_its_own and step.lower() == word)):
-                return word
+            if split_of(step) == "test" and (above in has_training or (on_its_own and step.lower() in SPLIT_OF)):
+                return split_word(step)
         return ""
 
     return folders.map({folder: mark(folder) for folder in unique})

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from folds.classes import label_key, names_a_class, says_ai, says_real
+from folds.classes import label_key, names_a_class, says_ai
 from folds.decode import is_image
 from folds.listing import SPLIT_NAMES, Hints, Listing, Split, choose_split, held_out_marks
 from folds.messages import legible, some
+
+SUBJECTS = {"nature", "natural", "human", "photo", "photos", "camera"}
 
 
 def folder_rows(root: Path) -> pd.DataFrame:
@@ -21,6 +23,20 @@ def folder_rows(root: Path) -> pd.DataFrame:
 
 def visible(folder: Path) -> Iterator[Path]:
     return (entry for entry in sorted(folder.iterdir()) if not is_hidden(entry.name))
+
+
+def subfolders_of(folder: Path) -> list[Path]:
+    """Without the kit's own runs, or a `runs` folder of those."""
+    folders = (entry for entry in visible(folder) if entry.is_dir())
+    return [
+        entry
+        for entry in folders
+        if not _is_a_run(entry) and not (entry.name == "runs" and any(map(_is_a_run, entry.iterdir())))
+    ]
+
+
+def _is_a_run(folder: Path) -> bool:
+    return (folder / "run.json").is_file() and (folder / "folds.csv").is_file()
 
 
 def is_hidden(name: str) -> bool:
@@ -48,11 +64,13 @@ def from_folders(root: Path, split: Split, hints: Hints) -> Listing:
 def _read_names(root: Path, folders: list[str], hints: Hints) -> dict[str, tuple[str, str]]:
     """Each folder's label and generator, as `<class>/<generator>/` or as `<generator>/.../{real,fake}/`."""
     steps = _telling_steps(folders)
+    below = _class_names_below(steps)
     if hints.real_classes:
         real = set(map(label_key, hints.real_classes))
-        telling = {step for own in steps.values() for step in own if label_key(step) in real or says_real(step)}
-        return {folder: (next(filter(telling.__contains__, own), own[0]), own[0]) for folder, own in steps.items()}
-    below = {folder: [step for step in own[1:] if names_a_class(step)] for folder, own in steps.items()}
+        named = {
+            folder: [step for step in own if label_key(step) in real] + below[folder] for folder, own in steps.items()
+        }
+        return {folder: (next(iter(named[folder]), own[0]), own[0]) for folder, own in steps.items()}
     sides = {(steps[folder][0], says_ai(name)) for folder, names in below.items() for name in names}
     # A top folder with both classes below it is a generator, even if it is called `deepfake`.
     class_tops = {top for top, *_ in steps.values() if names_a_class(top) and not {(top, True), (top, False)} <= sides}
@@ -74,6 +92,16 @@ def _telling_steps(folders: list[str]) -> dict[str, list[str]]:
         steps = {folder: own[1:] for folder, own in steps.items()}
     splits = SPLIT_NAMES["train"] + SPLIT_NAMES["test"]
     return {folder: [top, *(s for s in rest if s.lower() not in splits), ""] for folder, (top, *rest) in steps.items()}
+
+
+def _class_names_below(steps: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Those below the top folder. `nature` is a class beside `ai`, as in GenImage, and otherwise only a subject."""
+    found = {folder: [step for step in own[1:] if names_a_class(step)] for folder, own in steps.items()}
+    with_ai = {steps[folder][0] for folder, names in found.items() if any(map(says_ai, names))}
+    return {
+        folder: [name for name in names if steps[folder][0] in with_ai or name.lower() not in SUBJECTS]
+        for folder, names in found.items()
+    }
 
 
 def _real_or_ai(root: Path, said: dict[str, list[str]]) -> dict[str, str]:

@@ -13,6 +13,8 @@ Job = TypeVar("Job")
 Made = TypeVar("Made")
 # One slow job, such as a WebP encode, must not leave the other cores idle.
 SLICES_PER_CORE = 4
+# Work on small images is mostly Python, and many threads only queue for the interpreter.
+PIXELS_PER_THREAD = 64**2
 
 
 @functools.cache
@@ -29,9 +31,15 @@ def in_batches(jobs: Sequence[Job], size: int) -> list[Sequence[Job]]:
     return [jobs[start : start + size] for start in range(0, len(jobs), size)]
 
 
-def prepare(make: Callable[[Job], Made], batches: Iterable[Sequence[Job]], ahead: int) -> Iterator[list[Made]]:
-    """Each batch's results, in order. Up to `ahead` later batches are made while the caller works on this one."""
-    pool = ThreadPoolExecutor(cores := usable_cores())
+def prepare(
+    make: Callable[[Job], Made], batches: Iterable[Sequence[Job]], ahead: int, side: int | None = None
+) -> Iterator[list[Made]]:
+    """Each batch's results, in order. Up to `ahead` later batches are made while the caller works on this one.
+
+    `side` is that of a typical image, if known.
+    """
+    cores = min(usable_cores(), max(2, side**2 // PIXELS_PER_THREAD)) if side else usable_cores()
+    pool = ThreadPoolExecutor(cores)
     waiting: deque[list[Future[list[Made]]]] = deque()
     try:
         for batch in batches:

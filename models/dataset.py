@@ -29,6 +29,7 @@ class TrainingSet:
     view_images: np.ndarray
     view_conditions: np.ndarray
     second: Sequence[Split] = ()
+    side: int | None = None  # of a typical image as it is stored
 
     def split(self, fold: int, second: bool) -> Split:
         return self.second[fold] if second else Split(self.folds != fold, self.folds == fold)

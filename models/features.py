@@ -43,7 +43,7 @@ class Features:
         views = range(start, min(self.simulated_from, stop), showings)
         batches = in_batches(views, max(1, size // showings))
         batches += in_batches(range(max(start, self.simulated_from), stop), size)
-        own = prepare(self._squares_from, batches[team.rank :: team.size], self.device.batches_ahead)
+        own = prepare(self._squares_from, batches[team.rank :: team.size], self.device.batches_ahead, self.data.side)
         with tqdm(total=stop, initial=start, desc=title, unit="view", leave=False) as bar:
             for turn in in_batches(batches, team.size):
                 squares = [square for part in next(own, []) for square in part]

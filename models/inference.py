@@ -60,7 +60,11 @@ class Member:
 
 
 def show_views(
-    images: Images, views: Iterable[tuple[int, str]], ways: Collection[Way], unread: dict[int, str] | None = None
+    images: Images,
+    views: Iterable[tuple[int, str]],
+    ways: Collection[Way],
+    unread: dict[int, str] | None = None,
+    side: int | None = None,
 ) -> Iterator[list[Shown]]:
     """The squares of views given as (image, condition), a few images at a time, made while the last few are scored.
 
@@ -88,5 +92,5 @@ def show_views(
             unread[job[0]] = str(error)
             return [{} for _ in job[1]]
 
-    for chunk in prepare(show, chunks(), ahead=1):
+    for chunk in prepare(show, chunks(), ahead=1, side=side):
         yield [shown for image in chunk for shown in image]

@@ -32,7 +32,9 @@ def take(top: Top, optimizer: Optimizer, rng: np.random.Generator, history: Hist
     tensors |= {f"average.{number}": average for number, average in enumerate(optimizer.averages)}
     for number, parameter in enumerate(optimizer.parameters):
         tensors |= {f"{key}.{number}": value for key, value in optimizer.adam.state.get(parameter, {}).items()}
-    tensors["rng"] = torch.cuda.get_rng_state() if optimizer.device.is_cuda else torch.get_rng_state()
+    tensors[f"rng.{optimizer.device.target.type}"] = (
+        torch.cuda.get_rng_state() if optimizer.device.is_cuda else torch.get_rng_state()
+    )
     facts = {
         "history": history,
         "rng": rng.bit_generator.state,
@@ -61,6 +63,9 @@ def restore(snapshot: Snapshot, top: Top, optimizer: Optimizer, rng: np.random.G
     for group, rate in zip(optimizer.adam.param_groups, facts["rates"], strict=True):
         group["lr"] = rate
     optimizer.schedule.last_epoch, rng.bit_generator.state = facts["steps"], facts["rng"]
-    optimizer.scaler.load_state_dict(facts["scaler"])
-    (torch.cuda.set_rng_state if optimizer.device.is_cuda else torch.set_rng_state)(tensors["rng"].clone())
+    # A notebook may come back on another kind of device, to which these two mean nothing.
+    if facts["scaler"]:
+        optimizer.scaler.load_state_dict(facts["scaler"])
+    if (draws := tensors.get(f"rng.{optimizer.device.target.type}")) is not None:
+        (torch.cuda.set_rng_state if optimizer.device.is_cuda else torch.set_rng_state)(draws.clone())
     return facts["history"]

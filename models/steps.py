@@ -1,5 +1,6 @@
 """One batch's forward and backward pass: replayed from a recording on CUDA, and in pieces if memory is short."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -47,7 +48,7 @@ class Recording:
 
     def __init__(self, backward: Backward, warm_ups: int) -> None:
         self.backward, self.warm_ups, self.calls = backward, warm_ups, 0
-        self.graph, self.stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        self.graph, self.stream = torch.cuda.CUDAGraph(), _stream()
 
     def __call__(self, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         self.calls += 1
@@ -69,3 +70,9 @@ class Recording:
                 return self.backward(inputs, targets, 1)
         finally:
             torch.cuda.current_stream().wait_stream(self.stream)
+
+
+@functools.cache
+def _stream() -> torch.cuda.Stream:
+    """One for all recordings, since cuBLAS keeps a workspace for every stream that it has seen."""
+    return torch.cuda.Stream()

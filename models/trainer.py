@@ -67,7 +67,9 @@ class Trainer:
         else:
             member = Member(settings, trunk, [top], device, settings.validated_flips)
             own = data.views(np.array_split(held, device.team.size)[device.team.rank])
-            parts = device.team.gather(list(map(member.logits, show_views(data.images, own, [member.way]))))
+            parts = device.team.gather(
+                list(map(member.logits, show_views(data.images, own, [member.way], side=data.side)))
+            )
             logits = np.concatenate([chunk for part in parts for chunk in part])
         if not np.isfinite(logits).all():
             raise ValueError(f"{title}: the trained model's logits are not finite; {DIVERGED}")
@@ -87,7 +89,9 @@ class Trainer:
                 return image, (epoch, turns[image] - 1)
 
             jobs = (list(map(job, images[batch].tolist())) for batch in batches)
-            return (device.upload(squares).float() for squares in prepare(make, jobs, device.batches_ahead))
+            return (
+                device.upload(squares).float() for squares in prepare(make, jobs, device.batches_ahead, self.data.side)
+            )
 
         return Samples(self.data.labels[images], load, self.trunk)
 

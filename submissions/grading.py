@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from folds import tables
-from folds.classes import REAL_OR_AI, Classes, find_classes, label_key
-from folds.label_tables import class_names
+from folds.classes import REAL_OR_AI, Classes, find_ai, find_classes, label_key
+from folds.label_tables import class_names, counted_rows
 from folds.layouts import list_labelled
+from folds.listing import NO_HINTS
 from folds.messages import some
 from folds.splits import link
 from submissions.intervals import interval
@@ -27,6 +29,7 @@ class Solution:
     labels: list[str]
     conditions: list[str]
     class_names: dict[str, str]
+    ignored: frozenset[int] = frozenset()  # rows that need no answer, and whose answers do not count
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,17 @@ def read_graded(submission: Path, solution_path: Path | None, ai_class: str | No
     if solution_path:
         solution = _read_solution(solution_path)
         order = _match_rows(sheet, solution, solution_path)
+        sheet = sheet.only([place for place, row in enumerate(order) if row not in solution.ignored])
+        order = [row for row in order if row not in solution.ignored]
+        table, groups = sheet.table, np.arange(len(order))
     else:
         if (column := table.find(("truth",))) is None:
             raise ValueError(f"{submission} has no 'truth' column, so a SOLUTION with the labels must follow it")
         solution = Solution(submission, [], table.filled(column), table.cells(table.find(("condition",))), {})
         order, groups = groups.tolist(), link(sheet.ids, table.cells(table.find(("group",))))
-    classes = sheet.own_classes or find_classes(solution.labels, solution.class_names, solution.source, ai_class)
-    truth = classes.encode(solution.labels, solution.source)[order]
+    labels = [solution.labels[row] for row in order]
+    classes = sheet.own_classes or find_classes(labels, solution.class_names, solution.source, ai_class)
+    truth = classes.encode(labels, solution.source)
     probabilities = read_probabilities(sheet, classes, any_scale)
     if probabilities.shape[1] < len(classes):  # P(AI), against a solution that names generators
         truth, classes = (~np.isin(truth, classes.real)).astype(int), REAL_OR_AI
@@ -90,7 +97,7 @@ def _match_rows(sheet: Sheet, solution: Solution, solution_path: Path) -> list[i
     if solution.source.samefile(submission) and solution_path.is_dir():
         raise ValueError(f"{submission} lies in {solution_path} and would be read as its labels; move it out")
     order = match(sheet.ids, submission, *solution.names, among=solution_path, any_folder=True)
-    if missing := sorted(set(range(len(solution.labels))) - set(order)):
+    if missing := sorted(set(range(len(solution.labels))) - set(order) - solution.ignored):
         names = some(repr(solution.names[0][row]) for row in missing)
         raise ValueError(f"{submission} lacks {len(missing):,} of the rows in {solution_path}: {names}")
     return order
@@ -105,7 +112,9 @@ def _read_solution(path: Path) -> Solution:
     table = sheet.table
     names = [sheet.ids, table.cells(table.find(tables.PATH_COLUMNS))]
     conditions = table.cells(table.find(("condition",)))
-    return Solution(path, names, table.filled(sheet.answer_column()), conditions, class_names(path))
+    kept, _ = counted_rows(table, pd.Series(names[1]), "test", NO_HINTS)
+    ignored = frozenset(np.flatnonzero(~kept).tolist())
+    return Solution(path, names, table.filled(sheet.answer_column()), conditions, class_names(path), ignored)
 
 
 def read_probabilities(sheet: Sheet, classes: Classes, any_scale: bool = False) -> np.ndarray:
@@ -123,6 +132,8 @@ def read_probabilities(sheet: Sheet, classes: Classes, any_scale: bool = False) 
     cells = table.filled(column)
     labels = {cell: classes.index(cell) for cell in set(cells)}
     unknown = sorted(cell for cell, label in labels.items() if label is None)
+    if unknown and classes.real and not classes.detection and None not in map(find_ai, labels):
+        return np.eye(2)[REAL_OR_AI.encode(cells, table.file)]  # real or AI, against a solution that names generators
     if unknown and (classes.detection or not all(map(_could_be_a_label, unknown))):
         if not classes.real:
             classes.encode(unknown, table.file)

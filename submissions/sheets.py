@@ -23,6 +23,12 @@ class Sheet:
     def ids(self) -> list[str]:
         return self.table.filled(self.id_column)
 
+    def only(self, rows: list[int]) -> "Sheet":
+        table = replace(
+            self.table, rows=[self.table.rows[row] for row in rows], lines=[self.table.lines[row] for row in rows]
+        )
+        return replace(self, table=table, originals=[self.originals[row] for row in rows])
+
     def answer_column(self) -> int:
         """The one column of answers."""
         if len(self.other_columns) == 1:
@@ -40,7 +46,9 @@ class Sheet:
     def own_classes(self) -> Classes | None:
         """The kit's own tables have a `p_<label>` column for each class, in the run's order."""
         labels = [name.removeprefix("p_") for name in self.table.header if name.startswith("p_")]
-        return Classes(labels, labels) if len(labels) > 1 else None
+        return (
+            Classes(labels, labels) if len(labels) > 1 and {"image_path", "label"} <= set(self.table.header) else None
+        )
 
     def class_columns(self, classes: Classes) -> list[int] | None:
         """A column per class, in class order, if the sheet has them."""

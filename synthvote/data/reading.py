@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -31,7 +32,9 @@ def labelled_test_set(source: Path, hints: Hints, classes: Classes, skip_unreada
 
 
 def images(source: Path, hints: Hints = NO_HINTS) -> Listing:
-    return list_images(unpacked(source, "test", hints), hints)
+    listing = list_images(place := unpacked(source, "test", hints), hints)
+    from_shards = place.suffix == ".csv" and source.suffix.lower() != ".csv"  # then the paths are only the cache's
+    return replace(listing, rows=listing.rows.assign(path=listing.rows["id"])) if from_shards else listing
 
 
 def _scan(files: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:

@@ -11,11 +11,11 @@ import pandas as pd
 from huggingface_hub import HfApi
 from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 
-from folds.classes import find_ai, label_key
+from folds.classes import find_ai, label_key, names_a_class
 from folds.decode import IMAGE_SUFFIXES
 from folds.layouts import list_images, list_labelled
-from folds.listing import Hints, Listing, split_word
-from folds.messages import first_sentence
+from folds.listing import Hints, Listing, split_of
+from folds.messages import first_sentence, some
 from folds.trees import is_hidden
 from folds.workers import in_batches
 from synthvote.data.archives import ARCHIVES
@@ -81,7 +81,7 @@ def portions(source: Source, home: Path, seed: tuple[int, int], pin: Path) -> It
         )
 
     if shards := [
-        name for name in names if name.lower().endswith((".parquet", *ARCHIVES)) and not split_word(name, "test")
+        name for name in names if name.lower().endswith((".parquet", *ARCHIVES)) and split_of(name) != "test"
     ]:
         for name in shards:
             try:
@@ -95,7 +95,7 @@ def portions(source: Source, home: Path, seed: tuple[int, int], pin: Path) -> It
         loose = [
             name
             for name in names
-            if Path(name).suffix.lower() in IMAGE_SUFFIXES and not split_word(name.rpartition("/")[0], "test")
+            if Path(name).suffix.lower() in IMAGE_SUFFIXES and split_of(name.rpartition("/")[0]) != "test"
         ]
         yield from (functools.partial(from_images, list(batch)) for batch in in_batches(loose, HUB_PORTION))
 
@@ -116,8 +116,8 @@ def _rows(source: Source, place: Path, prefix: str, seed: tuple[int, int]) -> pd
     rows = listing.rows.assign(name=listing.rows["label"].map(lambda own: listing.class_names.get(label_key(own), own)))
     if source.only is not None:
         rows = rows[rows[["label", "name"]].map(label_key).eq(label_key(source.only)).any(axis=1)]
-    elif source.label is not None and {find_ai(name) for name in rows["name"].unique()} >= {True, False}:
-        raise ValueError(f"{source.name} has both real and AI images; choose one class with `only`, or give no label")
+    elif source.label is not None and (others := _contrary(source.label, rows)):
+        raise ValueError(f"{source.name} has {some(others)} beside its {source.label} images; choose with `only`")
     if source.label is not None:  # its own classes are then its generators
         rows = rows.assign(
             generator=rows["generator"].where(rows["generator"] != "", rows["name"] if source.only is None else "")
@@ -128,6 +128,13 @@ def _rows(source: Source, place: Path, prefix: str, seed: tuple[int, int]) -> pd
     return rows[["file", "origin", "label", "generator", "group"]].sample(
         frac=1, random_state=np.random.default_rng(seed)
     )
+
+
+def _contrary(label: str, rows: pd.DataFrame) -> list[str]:
+    """The source's classes and top folders that say real where `label` says AI, or the other way round."""
+    tops = {path.partition("/")[0] for path in rows["path"] if "/" in path}
+    names = {*rows["name"], *filter(names_a_class, tops)}
+    return sorted(name for name in names if {find_ai(name), find_ai(label)} == {True, False})
 
 
 def _ask_hub(source: Source, call: Callable[..., Any], **options: Any) -> Any:

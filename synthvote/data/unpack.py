@@ -12,9 +12,11 @@ import pandas as pd
 from filelock import FileLock
 
 from folds.decode import IMAGE_SUFFIXES
+from folds.layouts import list_images
 from folds.listing import NO_HINTS, Hints, Split, choose_split, split_word
 from folds.shards import as_label_table, is_shard, read_shard
-from folds.trees import is_hidden, visible
+from folds.tables import TABLE_SUFFIXES
+from folds.trees import is_hidden, subfolders_of, visible
 from synthvote.data.archives import extract_all, extract_named, is_archive, most_bytes, too_large
 from synthvote.files import digest, file_stamp, staged, user_folder, write_text
 
@@ -22,24 +24,29 @@ from synthvote.files import digest, file_stamp, staged, user_folder, write_text
 MOST_IMAGES_BESIDE_SHARDS = 20
 
 
-def unpacked(source: Path, split: Split, hints: Hints = NO_HINTS) -> Path:
-    """`source` itself, or the folder or table that it was unpacked to. A path may lead into an archive."""
+def unpacked(source: Path, split: Split, hints: Hints | None = None) -> Path:
+    """`source` itself, or the folder or table that it was unpacked to. A path may lead into an archive.
+
+    `hints` are given where images are wanted, and not only a sample or a solution.
+    """
     archive = next((place for place in [source, *source.parents] if is_archive(place)), None)
     if archive:
         folder = _place([archive]) / archive.name
         _once(folder, archive, functools.partial(extract_all, archive))
         source = folder / source.relative_to(archive)
-    elif source.is_dir() and any(map(is_archive, visible(source))) and not any(map(Path.is_dir, visible(source))):
+    elif _holds_only_archives(source):
         source = _beside_its_tables(source)
+    elif hints and source.suffix.lower() in TABLE_SUFFIXES and source.is_file() and _lists_packed_images(source, hints):
+        source = _beside_its_tables(source.parent) / source.name
     shards = [source] if source.is_file() and is_shard(source) else _shards_in(source)
     if not shards:
         return source
-    kept = choose_split(pd.Series([split_word(os.path.relpath(shard, source), "test") for shard in shards]), split)
+    kept = choose_split(pd.Series([split_word(os.path.relpath(shard, source)) for shard in shards]), split)
     if not kept.any():
         raise ValueError(f"{source} has no train split; to use another on purpose, name its file or folder")
     if not kept.all():
         _tell(f"Left out, as not the {split} split: {(~kept).sum():,} of the {len(shards):,} shards in {source}")
-    return _unpack_shards(source, [shard for shard, keep in zip(shards, kept, strict=True) if keep], hints)
+    return _unpack_shards(source, [shard for shard, keep in zip(shards, kept, strict=True) if keep], hints or NO_HINTS)
 
 
 def discard(place: Path) -> None:
@@ -66,11 +73,22 @@ def _once(target: Path, source: Path, make: Callable[[Path], object]) -> None:
                 make(draft)
 
 
+def _holds_only_archives(folder: Path) -> bool:
+    """Beside images or folders of them, archives are only a backup."""
+    if not folder.is_dir() or not any(map(is_archive, visible(folder))) or subfolders_of(folder):
+        return False
+    return not any(file.suffix.lower() in IMAGE_SUFFIXES for file in visible(folder))
+
+
+def _lists_packed_images(table: Path, hints: Hints) -> bool:
+    return _holds_only_archives(table.parent) and not any(
+        map(os.path.isfile, list_images(table, hints).rows["file"][:100])
+    )
+
+
 def _beside_its_tables(folder: Path) -> Path:
     """A download of several archives, such as `train.zip`, `test.zip` and `train.csv`."""
-    files = list(visible(folder))
-    if any(file.suffix.lower() in IMAGE_SUFFIXES for file in files):  # then the archives are only a backup
-        return folder
+    files = list(filter(Path.is_file, visible(folder)))
 
     def make(draft: Path) -> None:
         for file in files:

@@ -1,6 +1,8 @@
 """The evaluate stage: a labelled set, scored under every condition."""
 
+import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from augment.conditions import CONDITIONS, SUITES
 from augment.names import CLEAN
+from folds.dataset import Dataset
 from folds.listing import NO_HINTS, Hints, inherit
 from folds.messages import some
 from submissions import reliability
@@ -41,8 +44,7 @@ def evaluate(
         if (folder / name).exists() and not (folder / "evaluation.json").exists():
             raise FileExistsError(f"{folder / name} exists; choose another --output")
     check_writable(folder / "evaluation.json")
-    recipe, hints = run.record()["recipe"], inherit(hints, run.record()["data"]["hints"] | {"group": None})
-    dataset = reading.labelled_test_set(data, hints, run.classes(), skip_unreadable)
+    recipe, dataset = run.record()["recipe"], _read(run, data, hints, skip_unreadable)
     table, classes, predictor = dataset.rows, dataset.classes, Predictor(run, device, fast)
     metric = find_metric(recipe["metric"], len(classes), recipe["views"])
     if metric.only_ranks and table["label"].nunique() < 2:
@@ -84,3 +86,12 @@ def evaluate(
     show_calibration(score)
     say(f"evaluation.json, robustness.csv and predictions.csv are in {folder}")
     return score
+
+
+def _read(run: RunFolder, data: Path, hints: Hints, skip_unreadable: bool) -> Dataset:
+    """With the columns that were named for training, unless this set is laid out in another way."""
+    inherited = inherit(hints, run.record()["data"]["hints"] | {"group": None})
+    if inherited.columns != hints.columns:
+        with contextlib.suppress(ValueError):
+            return reading.labelled_test_set(data, inherited, run.classes(), skip_unreadable)
+    return reading.labelled_test_set(data, replace(inherited, columns=hints.columns), run.classes(), skip_unreadable)

@@ -82,6 +82,8 @@ def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lamb
 def _describe(plan: Plan) -> None:
     describe_data(plan.dataset, plan.table, plan.record["data"]["hints"]["group"])
     say("\n".join(summary(plan.audit)))
+    if plan.record["second_folds"] == "unseen":
+        say("Second folds leave each AI generator out. If those names are no generators, pass --column generator=none")
     if plan.record["second_folds"] == "seen":
         say("The folds leave whole generators out")
     if plan.equaliser:
@@ -98,4 +100,4 @@ def _training_set(plan: Plan) -> TrainingSet:
         viewed, conditions = np.tile(viewed, 2), np.concatenate([conditions, np.char.add(AS_GIVEN, conditions)])
     images = Images(rows["file"].tolist(), recipe.seed, *pixel_room(recipe), plan.equaliser)
     second = second_splits(plan.table, labels, plan.record["second_folds"])
-    return TrainingSet(images, labels, plan.table["fold"].to_numpy(), viewed, conditions, second)
+    return TrainingSet(images, labels, plan.table["fold"].to_numpy(), viewed, conditions, second, plan.dataset.side)

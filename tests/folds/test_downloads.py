@@ -5,6 +5,7 @@ import json
 import shutil
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -298,3 +299,80 @@ def test_a_slow_scan_is_remembered_until_a_file_changes(tree, draw, monkeypatch)
     assert first.equals(again) and len(scanned) == 6
     draw(root / "real/2.png", 99)
     assert (reading.training_set(root, Hints()).rows["digest"] != first["digest"]).sum() == 1 and len(scanned) == 8
+
+
+@pytest.mark.parametrize("names", [("trainset", "testset"), ("trainLabels", "testLabels")])
+def test_splits_that_are_named_in_one_word(tree, names):
+    root = tree(*(f"{name}/{kind}/1.png" for name in names for kind in ("real", "fake")))
+    assert len(understood(root)) == 2
+    for name in names:
+        (root / f"{name}.csv").write_text(f"path,label\n{name}/real/1.png,real\n{name}/fake/1.png,fake\n")
+    assert reading.training_set(root, Hints()).rows["path"].str.startswith("train").tolist() == [True] * 2
+
+
+def test_a_table_named_for_both_splits_is_read_by_its_column(tree):
+    root = tree("real/1.png", "fake/1.png", "fake/2.png")
+    (root / "train_test_split.csv").write_text(
+        "path,label,split\nreal/1.png,real,train\nfake/1.png,fake,train\nfake/2.png,fake,test\n"
+    )
+    assert len(understood(root)) == 2
+
+
+@pytest.mark.parametrize("hints", [{}, {"real_classes": ["real_dataset"]}])
+def test_nature_and_side_tables_may_be_only_about_the_subject(tree, hints):
+    root = tree(
+        *(
+            f"{top}/{subject}/1.png"
+            for top in ("Ai_generated_dataset", "real_dataset")
+            for subject in ("cats", "nature")
+        )
+    )
+    for top in root.iterdir():
+        (top / "metadata.csv").write_text("file_name,class\ncats/1.png,cat\nnature/1.png,tree\n")
+    (root / "label_map.csv").write_text("id,label\n0,real\n1,ai\n")
+    dataset = reading.training_set(root, Hints(**hints, columns={"generator": "none"}))
+    assert dataset.is_ai.tolist() == [True, True, False, False] and dataset.generators == 0
+
+
+def test_a_run_may_lie_in_a_download_of_archives_whose_tables_are_named(cli, png, tiny, tmp_path, monkeypatch):
+    write_tar(tmp_path / "download/train.tar", {f"train/{n}.png": png(n, 2 * (n % 2)) for n in range(12)})
+    write_tar(tmp_path / "download/test.tar", {"test/1.png": png(99, 0)})
+    monkeypatch.chdir(tmp_path / "download")
+    Path("train.csv").write_text("id,label\n" + "".join(f"{n},{n % 2}\n" for n in range(12)))
+    Path("test.csv").write_text("id\n1\n")
+    command = "run", ".", "--run", "runs/a", "--recipe", tiny, "--test", "test.csv"
+    cli(*command)
+    assert "up to date" in cli(*command).out and len(json.loads(Path("runs/a/submission.json").read_text())) == 1
+
+
+def test_shards_are_submitted_and_scored_by_their_ids(cli, png, detection_run, tmp_path):
+    columns = {
+        "img_id": list("abcd"),
+        "image": [png(n, tint) for n, tint in enumerate([0, 2, 1, 2])],
+        "label": [0, 1, 2, 1],
+    }
+    pq.write_table(pa.table(columns | {"width": [1] * 4, "height": [1] * 4}), shard := tmp_path / "sid.parquet")
+    cli("infer", shard, "--run", detection_run, "--output", tmp_path / "out.json")
+    assert pd.read_json(tmp_path / "out.json")["image_path"].tolist() == list("abcd")
+    score = json.loads(cli("score", tmp_path / "out.json", shard).out)
+    assert (score["rows"], score["final_score"]) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("submission", "solution"),
+    [("id,p_fake,p_real\na,.9,.1\nb,.2,.8\nc,.7,.3", "1,0,1"), ("id,label\na,ai\nb,real\nc,ai", "sdxl,real,flux")],
+)
+def test_right_answers_in_another_form_score_as_right(cli, tmp_path, submission, solution):
+    (tmp_path / "mine.csv").write_text(submission)
+    pd.DataFrame({"id": list("abc"), "label": solution.split(",")}).to_csv(tmp_path / "truth.csv", index=False)
+    assert json.loads(cli("score", tmp_path / "mine.csv", tmp_path / "truth.csv").out)["final_score"] == 1
+
+
+def test_flags_for_the_training_set_do_not_spoil_another_sets_evaluation(cli, detection, tiny, tmp_path):
+    files = sorted((detection / "train").rglob("*.png"))
+    kinds = ["raise" if file.parent.name == "REAL" else "sdxl" for file in files]
+    pd.DataFrame({"path": files, "quelle": kinds}).to_csv(tmp_path / "t.csv", index=False)
+    flags = "--column", "label=quelle", "--real-class", "raise", "--backbone", "convnext"
+    cli("train", tmp_path / "t.csv", "--run", tmp_path / "run", "--recipe", tiny, *flags)
+    cli("evaluate", detection, "--run", tmp_path / "run", "--condition", "jpeg_90")
+    assert json.loads((tmp_path / "run/evaluation.json").read_text())["final_score"] > 0.9

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUD
 
 def logits(run):
     names = RunFolder(run).record()["recipe"]["members"]
-    return np.concatenate([RunFolder(run).out_of_fold(name, 0)["logits"] for name in names])
+    return np.concatenate(
+        [RunFolder(run).out_of_fold(name, 0)["logits"] for name in names if RunFolder(run).finished_folds(name)]
+    )
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
@@ -47,10 +49,10 @@ def test_recorded_steps_train_as_plain_ones_do(cli, detection, tiny, tmp_path, m
 
 
 def test_a_card_with_too_little_memory_still_trains(cli, detection, tiny, tmp_path):
-    flags = "--recipe", tiny, "--backbone", "efficientnet", "--fold", 0, "--set", "size=512", "--set", "batch_size=32"
+    flags = "--recipe", tiny, "--backbone", "efficientnet", "--fold", 0, "--set", "size=1024", "--set", "batch_size=32"
     torch.cuda.reset_peak_memory_stats()
     cli("train", detection, "--run", tmp_path / "roomy", *flags)
-    share = torch.cuda.max_memory_allocated() / 2 / torch.cuda.mem_get_info()[1]
+    share = (torch.cuda.max_memory_allocated() + torch.cuda.memory_allocated()) / 2 / torch.cuda.mem_get_info()[1]
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(share)
     try:

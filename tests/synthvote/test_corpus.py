@@ -131,5 +131,8 @@ def test_an_interrupted_corpus_resumes_to_the_same_one(cli, refused, hub, recipe
 
 def test_a_bad_corpus_file_or_output_is_named(refused, recipe, tmp_path):
     refused("corpus", recipe, "--output", tmp_path / "photos", saying=["holds other files"])
+    (tmp_path / "photos/val").rename(tmp_path / "photos/real")
+    recipe.write_text('[[sources]]\npath = "photos"\nlabel = "ai"')
+    refused("corpus", recipe, "--output", tmp_path / "mixed", saying=["has real beside its ai images"])
     recipe.write_text('[[sources]]\npath = "photos"\nqouta = 1')
     refused("corpus", recipe, "--output", tmp_path / "new", saying=["corpus.toml", "qouta"])

@@ -85,6 +85,15 @@ def test_at_most_an_epoch_is_trained_again(cli, detection, tiny, tmp_path, monke
     assert len(steps) == 6 + 2
 
 
+def test_a_fold_resumes_in_another_precision(cli, detection, tiny, tmp_path, monkeypatch):
+    command = "train", detection, "--run", tmp_path / "run", "--recipe", tiny, "--backbone", "vit", "--fold", 0
+    with monkeypatch.context() as patch:
+        patch.setattr("synthvote.resuming.SECONDS_APART", 0)
+        patch.setattr("synthvote.training.member._save_logits", lambda *arguments: sys.exit(9))
+        cli(*command, status=9)
+    assert "vit fold 0: accuracy" in cli(*command, "--set", "precision=float16").out
+
+
 def test_two_commands_share_the_folds_and_never_train_the_same_one(detection, tiny, tmp_path):
     command = "-m", "synthvote", "train", detection, "--run", tmp_path / "run", "--recipe", tiny, "--set", "epochs=8"
     printed = list(map(finish, [start(*command), start(*command)]))
