@@ -1,6 +1,7 @@
 """Which classes a set has, in what order, and which of them is real."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -61,7 +62,7 @@ REAL_OR_AI = Classes(["0", "1"], ["real", "ai"])
 
 def label_key(value: str) -> str:
     """Spreadsheets turn `1` into `1.0`, and people type `Real` beside `real`."""
-    key = value.strip().casefold()
+    key = unicodedata.normalize("NFKC", value).strip().casefold()
     if re.fullmatch(r"\d{1,15}([.,]0+)?(e\+0+)?", key):
         return str(int(float(key.replace(",", "."))))
     return key

@@ -156,3 +156,7 @@ def test_a_blank_split_mark_is_refused(tree):
     (root / "labels.csv").write_text("path,label,split\n1.png,ai,train\n2.png,real,\n")
     with pytest.raises(ValueError, match="line 3: 'split' is empty"):
         list_labelled(root, "train")
+
+
+def test_a_label_is_one_class_however_its_accents_are_encoded():
+    assert len(find_classes(["re\u0301el", "r\u00e9el", "fake"], {}, "data", None)) == 2
