@@ -1,5 +1,6 @@
 """Batched logits. Pixels are decoded once for all members, and a trunk runs once for all its folds."""
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -7,7 +8,7 @@ from operator import itemgetter
 import numpy as np
 import torch
 
-from augment.views import flip_views
+from augment.views import flip_views, mirror
 from folds.workers import prepare
 from models.detector import Top, Trunk
 from models.device import Device
@@ -51,11 +52,17 @@ class Member:
 
     def logits(self, views: Sequence[Shown]) -> np.ndarray:
         """The mean over each view's squares, their flips and the folds."""
-        logits = self.batcher(self.forward, [square for view in views for square in view[self.way]])
+        squares = [square for view in views for square in view[self.way]]
+        # For a few squares, reading the weights is most of the work, so the mirror images join their batch.
+        if self.flip and 2 * len(squares) <= self.batcher.size and not self.batcher.device.fixed_batches:
+            both = [each for square in squares for each in (square, mirror(square))]
+            logits = self.batcher(functools.partial(self.forward, flip=False), both)
+        else:
+            logits = self.batcher(self.forward, squares)
         return logits.unflatten(0, (len(views), -1)).mean(1).cpu().numpy().astype(float)
 
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        handovers = map(self.trunk, flip_views(pixels, self.flip))
+    def forward(self, pixels: torch.Tensor, flip: bool = True) -> torch.Tensor:
+        handovers = map(self.trunk, flip_views(pixels, flip and self.flip))
         return torch.stack([top(*handover) for handover in handovers for top in self.tops]).mean(0)
 
 

@@ -25,6 +25,7 @@ def serve(run: RunFolder, host: str, port: int, token: str | None, device: str) 
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise OSError(f"cannot listen on {host}, port {port} ({error.strerror}); choose another --port") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a kept connection waits 40 ms for each body
     address = f"[{host}]" if ":" in host else host
     say(f"{predictor}\nThe browser extension is in {EXTENSION}\nOpen http://{address}:{listener.getsockname()[1]}/")
     with listener:
