@@ -31,6 +31,11 @@ warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
+def ends_as_image(name: str) -> bool:
+    """True of `a/b.PNG`, and of a bare `png`, as a shard names a sample's parts."""
+    return f".{name.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES
+
+
 def decode(source: Source) -> np.ndarray:
     if isinstance(source, np.ndarray):
         source = _from_array(source)

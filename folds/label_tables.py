@@ -10,7 +10,7 @@ import pandas as pd
 
 from folds import tables
 from folds.classes import label_key
-from folds.decode import IMAGE_SUFFIXES
+from folds.decode import IMAGE_SUFFIXES, ends_as_image
 from folds.listing import Hints, Listing, Split, choose_split, held_out_marks, split_of
 from folds.messages import some
 from folds.trees import visible
@@ -135,7 +135,7 @@ class _Finder:
 
     def completed(self, root: Path, path: str) -> str:
         """With the file's extension, if the table leaves that out."""
-        if f".{path.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES:
+        if ends_as_image(path):
             return path
         folder, slash, stem = path.rpartition("/")
         names = self.by_stem(root / (folder + slash)).get(stem, [stem])

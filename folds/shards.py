@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from folds import tables
-from folds.decode import IMAGE_SUFFIXES, MOST_FILE_BYTES
+from folds.decode import MOST_FILE_BYTES, ends_as_image
 from folds.messages import first_sentence, some
 from folds.trees import is_hidden
 
@@ -41,7 +41,7 @@ def is_shard(file: Path) -> bool:
     if not file.name.lower().endswith(TAR_SUFFIXES):
         return file.suffix.lower() == ".parquet"
     with contextlib.suppress(tarfile.TarError, EOFError):
-        return any(len(set(map(_is_image, files))) == 2 for _, files in islice(_samples(file), 3))
+        return any(len(set(map(ends_as_image, files))) == 2 for _, files in islice(_samples(file), 3))
     return False
 
 
@@ -93,9 +93,9 @@ def _image_column(file: Path, candidates: list[str], asked: str | None) -> str:
 def _webdataset(file: Path) -> Iterator[Record]:
     for key, files in _samples(file):
         fields = {"id": key}
-        for kind in filterfalse(_is_image, files):
+        for kind in filterfalse(ends_as_image, files):
             fields |= _side_file(kind.lower(), files[kind].decode(errors="replace"))
-        if images := sorted(filter(_is_image, files), key=len):  # `png` before `mask.png`
+        if images := sorted(filter(ends_as_image, files), key=len):  # `png` before `mask.png`
             yield Record(files[images[0]], fields)
 
 
@@ -124,10 +124,6 @@ def _samples(file: Path) -> Iterator[tuple[str, dict[str, bytes]]]:
 
 def _kind(member: tarfile.TarInfo) -> str:
     return PurePosixPath(member.name).name.partition(".")[2]
-
-
-def _is_image(kind: str) -> bool:
-    return f".{kind.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES
 
 
 def _text(value: object) -> str:

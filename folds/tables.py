@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import statistics
+import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
@@ -74,6 +75,13 @@ def read_text(file: Path) -> str:
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(file))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{file} is not valid TOML: {error}") from None
 
 
 def read_table(file: Path) -> Table:

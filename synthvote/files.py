@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import platformdirs
 
 from folds.tables import as_csv
@@ -75,6 +76,12 @@ def write_text(target: Path, text: str) -> None:
 
 def write_json(target: Path, content: object) -> None:
     write_text(target, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def write_arrays(target: Path, **arrays: Any) -> None:
+    # Given a name and not an open file, NumPy would add `.npz` to the draft's.
+    with staged(target) as draft, draft.open("wb") as file:
+        np.savez(file, **arrays)
 
 
 def write_table(target: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 from augment.simulator import Simulator
 from augment.views import View
 from ensemble.vote import VoteOn
-from folds.tables import read_text
+from folds.tables import read_toml
 from models.backbones import FAMILIES, check_name, family
 from models.device import Precision
 from models.settings import MemberSettings
@@ -61,10 +61,7 @@ def read_recipe(name_or_file: str, seen: tuple[Path, ...] = ()) -> Layer:
         raise ValueError(f"no recipe {name_or_file!r}; give a TOML file or one of {', '.join(names)}")
     if file.resolve() in seen:
         raise ValueError(f"{file} is its own base")
-    try:
-        layer = tomllib.loads(read_text(file))
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{file} is not valid TOML: {error}") from None
+    layer = read_toml(file)
     members = _tables(layer, "members", file).values()
     base = layer.pop("base", None if members and all("backbone" in member for member in members) else "default")
     combined = overlay(read_recipe(str(base), (*seen, file.resolve())) if base else {}, layer, file)

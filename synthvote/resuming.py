@@ -15,7 +15,7 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 
 from models.snapshots import Keeper, Snapshot
-from synthvote.files import staged, write_json
+from synthvote.files import staged, write_arrays, write_json
 from synthvote.run_folder import read_json
 
 # Progress is written at most this often, so that it costs next to nothing.
@@ -102,9 +102,8 @@ class ScoreMemory:
 
     def keep(self, keys: list[str], scores: np.ndarray) -> None:
         """A run folder may be read-only, and then nothing is kept."""
-        file = self.folder / f"{uuid.uuid4().hex}.npz"
-        with contextlib.suppress(OSError), staged(file) as draft, draft.open("wb") as handle:
-            np.savez(handle, keys=keys, scores=scores)
+        with contextlib.suppress(OSError):
+            write_arrays(self.folder / f"{uuid.uuid4().hex}.npz", keys=keys, scores=scores)
 
     def forget(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

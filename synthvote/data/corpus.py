@@ -1,7 +1,6 @@
 """A corpus: quotas of images from several sources, in one folder with one table. Building it can be resumed."""
 
 import shutil
-import tomllib
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -14,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 from folds.classes import find_ai
 from folds.duplicates import number_copies
 from folds.scan import scan_readable
-from folds.tables import read_text
+from folds.tables import read_toml
 from synthvote.console import say, show_table
 from synthvote.data.reserve import reserved_rows
 from synthvote.data.sources import Source, portions
@@ -59,9 +58,7 @@ def build_corpus(file: Path, output: Path) -> None:
 
 def _read(file: Path) -> Corpus:
     try:
-        return Corpus(**tomllib.loads(read_text(file)))
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{file} is not valid TOML: {error}") from None
+        return Corpus(**read_toml(file))
     except ValidationError as error:
         problem = error.errors()[0]
         raise ValueError(f"{file}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None

@@ -17,7 +17,7 @@ from folds.scan import scan
 from synthvote.console import say
 from synthvote.data import reading
 from synthvote.data.audit import copies_in
-from synthvote.files import digest, staged, user_folder, write_text
+from synthvote.files import digest, user_folder, write_arrays, write_text
 
 NOTE = "EVALUATION_ONLY.txt"
 
@@ -25,9 +25,8 @@ NOTE = "EVALUATION_ONLY.txt"
 def reserve(images: Path) -> None:
     files = reading.images(images).rows["file"].tolist()
     traits, record = scan(files), _record_of(images)
-    with staged(record) as draft, draft.open("wb") as file:
-        thumbnails = np.frombuffer(b"".join(traits["thumbnail"]), np.uint8).reshape(len(files), -1)
-        np.savez(file, source=str(images.resolve()), digests=traits["digest"].to_numpy(str), thumbnails=thumbnails)
+    thumbnails = np.frombuffer(b"".join(traits["thumbnail"]), np.uint8).reshape(len(files), -1)
+    write_arrays(record, source=str(images.resolve()), digests=traits["digest"].to_numpy(str), thumbnails=thumbnails)
     if images.is_dir():
         with contextlib.suppress(OSError):  # in a read-only folder, the fingerprints alone do the job
             write_text(images / NOTE, f"synthvote does not train on the images in this folder.\n{record.name}\n")

@@ -71,7 +71,7 @@ def evaluate(
     if classes.detection:
         score["thresholds"] = {
             name: {"threshold": cut} | reliability.error_rates(reliability.at_threshold(rows, cut))
-            for name, cut in predictor.named_thresholds.items()
+            for name, cut in predictor.ensemble["named_thresholds"].items()
         }
 
     write_json(folder / "evaluation.json", score)

@@ -41,12 +41,13 @@ class Predictor:
     shows_progress = True
 
     def __init__(self, run: RunFolder, device: str = "auto", fast: bool = False, rule: Rule | None = None) -> None:
-        recipe = run.record()["recipe"]
+        record = run.record()
+        recipe = record["recipe"]
         self.device = choose_device(device, recipe["precision"], training=False)
         self.ensemble = ensemble = refresh(run)
         self.classes, self.seed, self.vote = run.classes(), recipe["seed"], Vote.of(ensemble)
         self.decide = (rule or Rule()).decider(self.classes, ensemble)
-        self.equaliser, self.named_thresholds = Equaliser(**run.record()["equaliser"]), ensemble["named_thresholds"]
+        self.equaliser = Equaliser(**record["equaliser"])
         self.fast = fast_plan(run, ensemble, self.device) if fast else None
         self.rounds = self.fast.rounds if self.fast else []
         self.names, self.members = ensemble["members"], {}

@@ -23,7 +23,7 @@ from submissions.matching import match, refuse_repeats
 from submissions.metrics import Metric, Predictions
 from submissions.sheets import read_sheet
 from synthvote.console import say
-from synthvote.files import staged
+from synthvote.files import write_arrays
 from synthvote.run_folder import MEMBER_NAME, RunFolder, reading
 from synthvote.voting.validation import SavedViews
 
@@ -40,14 +40,13 @@ def add_guest(run: RunFolder, name: str, out_of_fold: Path, test: Path, force: b
     rows = match(ids, out_of_fold, table["id"].tolist(), table["path"].tolist(), among=run.folds_file, any_folder=True)
     if len(lacking := table["id"].drop(rows)):
         raise ValueError(f"{out_of_fold} lacks {len(lacking):,} of the run's images: {some(lacking)}")
-    with staged(run.guest_file(name)) as draft, draft.open("wb") as file:
-        np.savez(
-            file,
-            out_of_fold=saved[np.argsort(rows)],
-            test=for_test,
-            test_ids=test_ids,
-            folds=run.record()["folds_digest"],
-        )
+    write_arrays(
+        run.guest_file(name),
+        out_of_fold=saved[np.argsort(rows)],
+        test=for_test,
+        test_ids=test_ids,
+        folds=run.record()["folds_digest"],
+    )
     say(f"Added {name}: {len(ids):,} out-of-fold and {len(test_ids):,} test predictions")
 
 

@@ -10,7 +10,7 @@ from ensemble.tuning import OutOfFold
 from folds.splits import generator_groups
 from submissions.metrics import Predictions
 from submissions.scorecard import number_conditions
-from synthvote.files import staged
+from synthvote.files import write_arrays
 from synthvote.run_folder import RunFolder, reading
 
 
@@ -60,9 +60,8 @@ class CrossFitted:
     member_decisions: np.ndarray
 
     def save(self, run: RunFolder) -> None:
-        with staged(run.validation_file) as draft, draft.open("wb") as file:
-            rest = asdict(self)
-            np.savez(file, **rest.pop("rows"), **rest)
+        rest = asdict(self)
+        write_arrays(run.validation_file, **rest.pop("rows"), **rest)
 
     @classmethod
     def read(cls, run: RunFolder) -> Self:
