@@ -69,7 +69,7 @@ def logits_run(rows: int, members: int, classes: int, folder: Path) -> Path:
     run.save_record(
         {
             "recipe": vote | {"folds": FOLDS, "members": dict.fromkeys(names)},
-            "classes": asdict(Classes(*[[str(label) for label in range(classes)]] * 2)),
+            "classes": asdict(Classes.by_name(*[[str(label) for label in range(classes)]] * 2)),
             "asked": {},
             "root": "",
             "equaliser": {},

@@ -21,7 +21,8 @@ from PIL import Image
 
 from augment.simulator import Simulator
 from folds.dataset import read_training_set
-from folds.layouts import list_images
+from folds.folding import deal_folds
+from folds.readers.source import list_images
 from folds.scan import find_unreadable
 from folds.workers import usable_cores
 from models.backbones import fitting_size
@@ -186,7 +187,7 @@ PARTS = "train", "exact", "fast", "simulate", "tune", "scan", "audit", "commands
 
 def _seconds_to_fold(table: Path) -> float:
     started = time.perf_counter()
-    read_training_set(table).split(folds=5, seed=0)
+    deal_folds(read_training_set(table), folds=5, seed=0, together="group")
     return time.perf_counter() - started
 
 

@@ -4,42 +4,41 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from folds.classes import Classes, find_classes
+from folds.check.task import Understanding, Unsettled, understand, understand_as
+from folds.classes import Classes
 from folds.duplicates import number_copies
-from folds.layouts import list_labelled
-from folds.listing import NO_HINTS, Hints, Listing
+from folds.manifest import NO_HINTS, Hints
+from folds.readers.source import list_labelled
 from folds.scan import Scan, Unreadable, scan_readable
-from folds.splits import assign_folds, generator_groups, link
+from folds.splits import link
+from folds.words import label_key
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`rows` has a listing's columns and the scan's traits.
+    """`rows` has a manifest's columns and the scan's traits. Its paths start from `root`.
 
     `copy` numbers the copies of one picture, and `group` all that must share a fold.
+    `evidence` says how it is known which classes are AI, and `notes` what was left out.
     """
 
     source: Path
+    root: Path
     rows: pd.DataFrame
     classes: Classes
+    evidence: str
+    grouped_by: list[str]
     notes: list[str]
+    is_unsettled: bool = False
 
     @property
     def side(self) -> int:
         """The side of a typical image."""
         return round(np.sqrt(self.rows["width"] * self.rows["height"]).median())
-
-    @property
-    def root(self) -> Path:
-        """The folder that relative paths start from."""
-        relative = (row for row in self.rows.itertuples() if not Path(row.path).is_absolute())
-        row = next(relative, None)
-        return row.file.absolute().parents[len(Path(row.path).parts) - 1] if row else self.source
 
     def fingerprint(self) -> dict[str, str]:
         """A digest per column, so that a change can be named. The files' names and places are no part of it."""
@@ -50,6 +49,7 @@ class Dataset:
                 ("labels", "label"),
                 ("generators", "generator"),
                 ("groups", "group"),
+                ("folds", "fold"),
             ]
         }
 
@@ -62,21 +62,19 @@ class Dataset:
         """How many are named among the AI images."""
         return len(set(self.rows["generator"][self.is_ai]) - {""})
 
-    def without(self, index: pd.Index) -> "Dataset":
-        rows = self.rows.drop(index).reset_index(drop=True)
-        if lost := [label for label in self.classes.labels if not (rows["label"] == label).any()]:
-            raise ValueError(f"{self.source}: no image of class {lost[0]!r} is left")
-        return replace(self, rows=rows)
+    @property
+    def given_folds(self) -> int:
+        """How many folds the source's own table has; 0 if it has none."""
+        count = len(set(map(label_key, self.rows["fold"].unique())) - {""})
+        return count if count > 1 else 0
 
-    def split(self, folds: int, seed: int, together: Literal["group", "copy", "generator"] = "group") -> np.ndarray:
-        """A fold per row. With each AI generator `together`, the real photos are still spread by their groups."""
-        rows, groups = self.rows, self.rows["copy" if together == "copy" else "group"].to_numpy()
-        if together == "generator":
-            groups = generator_groups(self.is_ai, rows["generator"], groups)
-        try:
-            return assign_folds(rows["label"], rows["generator"], groups, folds, seed)
-        except ValueError as error:
-            raise ValueError(f"{self.source}: {error}") from None
+    def without(self, index: pd.Index, *notes: str) -> "Dataset":
+        return replace(self, rows=self.rows.drop(index).reset_index(drop=True), notes=[*self.notes, *notes])
+
+    def with_every_class(self) -> "Dataset":
+        if lost := [label for label in self.classes.labels if not (self.rows["label"] == label).any()]:
+            raise ValueError(f"{self.source}: no image of class {lost[0]!r} is left")
+        return self
 
 
 def read_training_set(
@@ -86,25 +84,35 @@ def read_training_set(
     any_order: bool = False,
     scan: Scan = scan_readable,
 ) -> Dataset:
-    """With `any_order`, it need not be known which of two classes is AI."""
-    listing = list_labelled(source, "train", hints)
-    classes = find_classes(listing.rows["label"], listing.class_names, listing.source, hints.ai_class, any_order)
-    return _checked(listing, classes, skip_unreadable, scan).without(pd.Index([]))
+    """With `any_order`, it need not be known which of two classes is AI. `evidence` then says why it is not."""
+    try:
+        understood = understand(list_labelled(source, "train", hints), hints)
+    except Unsettled as error:
+        if not any_order:
+            raise
+        return replace(_scanned(error.unsettled, skip_unreadable, scan), is_unsettled=True).with_every_class()
+    return _scanned(understood, skip_unreadable, scan).with_every_class()
 
 
 def read_test_set(source: Path, classes: Classes, hints: Hints, skip_unreadable: bool, scan: Scan) -> Dataset:
     """A labelled set in the terms of a trained run's classes."""
-    return _checked(list_labelled(source, "test", hints), classes, skip_unreadable, scan)
+    return _scanned(understand_as(list_labelled(source, "test", hints), classes, hints), skip_unreadable, scan)
 
 
-def _checked(listing: Listing, classes: Classes, skip_unreadable: bool, scan: Scan) -> Dataset:
-    rows = listing.rows.assign(label=np.array(classes.labels)[classes.encode(listing.rows["label"], listing.source)])
+def _scanned(understood: Understanding, skip_unreadable: bool, scan: Scan) -> Dataset:
+    manifest = understood.manifest
+    rows = manifest.rows.reset_index(drop=True)
     traits, failures = scan(rows["file"].tolist())
     if failures and (not skip_unreadable or traits.empty):
-        raise Unreadable(failures, len(rows), "skip" * (not traits.empty))
+        raise Unreadable(failures, len(rows), "" if traits.empty else "skip")
     rows = rows.join(traits, how="inner").reset_index(drop=True)
     copies = number_copies(rows)
-    notes = [*listing.notes, *(f"Left out, since it cannot be read: {failure}" for failure in failures)]
     return Dataset(
-        listing.source, rows.assign(copy=copies, group=link((copies + 1).tolist(), rows["group"])), classes, notes
+        source=manifest.source,
+        root=manifest.root,
+        rows=rows.assign(copy=copies, group=link((copies + 1).tolist(), rows["group"])),
+        classes=understood.classes,
+        evidence=understood.evidence,
+        grouped_by=manifest.grouped_by,
+        notes=[*manifest.notes, *(f"Left out, since it cannot be read: {failure}" for failure in failures)],
     )

@@ -1,23 +1,18 @@
-"""CSV files as people save them, read with every cell kept as text: `007` and `NA` are ids."""
+"""A table whose every cell is text, so that `007` and `NA` are ids; and the usual names of its columns."""
 
 import csv
 import io
 import re
-import statistics
 import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from folds.listing import ROLES
+from folds.manifest import ROLES
 from folds.messages import some
 
-TABLE_SUFFIXES = {".csv", ".tsv"}
-SEPARATORS = ",;\t|"
-TITLE_ROWS = 20
-MOST_TEXT_BYTES = 2**32
+MOST_TABLE_BYTES = 2**32
 FORMULA_SIGNS = "=", "+", "-", "@", "\t", "\r"
 
 # Column names by role, most telling first. Case, spaces and punctuation do not matter.
@@ -29,11 +24,14 @@ GENERATOR_COLUMNS = ("generator", "model_name", "model", "architecture", "source
 
 @dataclass(frozen=True)
 class Table:
+    """`lines` number the rows for messages. `originals` are a JSON file's rows, with its numbers still numbers."""
+
     file: Path
     separator: str
     header: list[str]
     rows: list[list[str]]
     lines: list[int]
+    originals: list[list] | None = None
 
     def find(self, names: Iterable[str]) -> int | None:
         """The position of the first of `names` that is a column."""
@@ -48,7 +46,7 @@ class Table:
     def require(self, names: tuple[str, ...], role: str) -> int:
         column = self.find(names)
         if column is None:
-            flag = f"; name it with --column {role}=NAME" * (role in ROLES)
+            flag = f"; name it with --column {role}=NAME" if role in ROLES else ""
             names_found = f"expected one named {some(names)}; found {some(self.header, 10)}"
             raise ValueError(f"{self.file} has no {role} column: {names_found}{flag}")
         return column
@@ -68,11 +66,19 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_.\-]", "", name.casefold())
 
 
+def refuse_if_too_large(file: Path, size: int) -> None:
+    if size > MOST_TABLE_BYTES:
+        raise ValueError(f"{file} is larger than the limit of {MOST_TABLE_BYTES:,} bytes")
+
+
 def read_text(file: Path) -> str:
-    if file.stat().st_size > MOST_TEXT_BYTES:
-        raise ValueError(f"{file} is larger than the limit of {MOST_TEXT_BYTES:,} bytes")
+    refuse_if_too_large(file, file.stat().st_size)
+    return decode_text(file, file.read_bytes())
+
+
+def decode_text(file: Path, content: bytes) -> str:
     try:
-        return file.read_text(encoding="utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise ValueError(f"{file} is not UTF-8 text; save it as UTF-8") from None
 
@@ -82,26 +88,6 @@ def read_toml(file: Path) -> dict[str, Any]:
         return tomllib.loads(read_text(file))
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{file} is not valid TOML: {error}") from None
-
-
-def read_table(file: Path) -> Table:
-    text = read_text(file)
-    try:
-        separator, header_line = _find_header(file, text)
-        reader = _reader(text, separator)
-        numbered = [(reader.line_num, row) for row in reader if reader.line_num >= header_line and _filled(row)]
-    except csv.Error as error:
-        raise ValueError(f"{file} is not a CSV table: {error}") from None
-    (_, header), *body = numbered
-    while not header[-1].strip():  # a trailing separator
-        header.pop()
-    if not body:
-        raise ValueError(f"{file} has a header but no rows")
-    for line, row in body:
-        if _filled(row[len(header) :]):
-            raise ValueError(f"{file}, line {line}: more cells than the header's {len(header)}")
-    rows = [(row + [""] * len(header))[: len(header)] for _, row in body]
-    return Table(file, separator, header, rows, [line for line, _ in body])
 
 
 def as_csv(rows: Iterable[Iterable[object]], separator: str = ",", for_people: bool = False) -> str:
@@ -119,30 +105,3 @@ def _as_text(cell: object) -> object:
 def from_text(cell: str) -> str:
     """A cell of a file for people, as it was before."""
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_SIGNS) else cell
-
-
-def _find_header(file: Path, text: str) -> tuple[str, int]:
-    """The separator and line of the first row that has known column names, or else the table's usual width."""
-    # `fake` and `generated` also occur as cells.
-    known = set(map(column_key, PATH_COLUMNS + ID_COLUMNS + LABEL_COLUMNS)) - {"fake", "generated"}
-    candidates = []
-    for separator in SEPARATORS:
-        reader = _reader(text[:100_000], separator)
-        rows = [(reader.line_num, row) for row in islice(filter(_filled, reader), TITLE_ROWS)]
-        if not rows:
-            raise ValueError(f"{file} is empty")
-        usual_width = statistics.mode(len(row) for _, row in reversed(rows))
-        for line, row in rows:
-            names, several = len(known.intersection(map(column_key, row))), _filled(row[1:])
-            rank = several * names, several and len(row) == usual_width, names, -line
-            candidates.append((rank, separator, line))
-    _, separator, line = max(candidates, key=lambda candidate: candidate[0])
-    return separator, line
-
-
-def _reader(text: str, separator: str) -> Any:
-    return csv.reader(io.StringIO(text), delimiter=separator)
-
-
-def _filled(row: list[str]) -> bool:
-    return any(cell.strip() for cell in row)

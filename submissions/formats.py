@@ -9,15 +9,17 @@ from typing import Literal
 
 import numpy as np
 
-from folds.classes import Classes, label_key
-from folds.listing import Listing
+from folds.classes import Classes
+from folds.manifest import Manifest
 from folds.messages import legible, some
 from folds.tables import as_csv
+from folds.words import FLAGS, Meaning, label_key
 from submissions.matching import match, refuse_repeats
 from submissions.sheets import Sheet, read_sheet
 
 # The answer for the decision one past the last class.
 UNKNOWN = "unknown"
+FLAG_SPELLINGS = ("0", "1"), ("False", "True"), ("no", "yes")
 Values = Literal["labels", "probabilities"]
 # From probabilities (image, class) and decisions (image), the cells of one column.
 Answer = Callable[[np.ndarray, np.ndarray], list]
@@ -72,7 +74,7 @@ def check_suffix(output: Path) -> str:
 
 
 def blank_form(
-    output: Path, images: Listing, classes: Classes, usual: Values, asked: Values | None, like: Path | None
+    output: Path, images: Manifest, classes: Classes, usual: Values, asked: Values | None, like: Path | None
 ) -> Form:
     """`usual` is what the metric takes; `asked` overrides it, and raises where the form cannot hold it."""
     suffix = check_suffix(output)
@@ -101,7 +103,9 @@ def rewrite_form(output: Path, saved: Sheet, classes: Classes, as_labels: bool) 
     replaced = as_labels and label is None
     answers = {column: (_one_hot if replaced else _probability)([index]) for index, column in enumerate(by_class)}
     if score is not None:
-        answers[score] = _label(classes.labels) if replaced else _probability(classes.ai)
+        yes = classes.real if saved.asks(score) is Meaning.REAL else classes.ai
+        as_answer = _one_hot(yes) if saved.asks(score) else _label(classes.labels)
+        answers[score] = as_answer if replaced else _probability(yes)
     if label is not None:
         answers[label] = _label(classes.labels)
     holds: Values = "labels" if replaced else "probabilities"
@@ -109,7 +113,7 @@ def rewrite_form(output: Path, saved: Sheet, classes: Classes, as_labels: bool) 
     return Form(suffix, table.header, saved.originals, rows, answers, holds, table.separator, saved.is_explained)
 
 
-def _like(suffix: str, sample: Sheet, images: Listing, classes: Classes, values: Values, asked: Values | None) -> Form:
+def _like(suffix: str, sample: Sheet, images: Manifest, classes: Classes, values: Values, asked: Values | None) -> Form:
     table = sample.table
     locations = [legible(file.absolute().as_posix()) for file in images.rows["file"]]
     names = images.rows["id"].tolist(), images.rows["path"].tolist(), locations
@@ -123,11 +127,21 @@ def _like(suffix: str, sample: Sheet, images: Listing, classes: Classes, values:
         placeholders = table.cells(column)
         if values == "labels" and not asked and any(re.fullmatch(r"0[.,]\d*[1-9]\d*", cell) for cell in placeholders):
             raise ValueError(f"{table.file} shows probabilities, but this run would write labels; choose with --values")
-        as_labels = values == "labels"
-        answers = {
-            column: _label(_spellings(classes, placeholders, table.file)) if as_labels else _probability(classes.ai)
-        }
+        answers = {column: _one_answer(sample, column, classes, values)}
     return Form(suffix, table.header, sample.originals, chosen, answers, values, table.separator)
+
+
+def _one_answer(sheet: Sheet, column: int, classes: Classes, values: Values) -> Answer:
+    """A column such as `is_real` asks a question of its own, however the training set was numbered."""
+    asked, placeholders = sheet.asks(column) if classes.real else None, sheet.table.cells(column)
+    yes = classes.real if asked is Meaning.REAL else classes.ai
+    if values == "probabilities":
+        return _probability(yes)
+    shown = {label_key(cell) for cell in placeholders if cell}
+    if asked and shown <= FLAGS.keys():
+        words = next(pair for pair in FLAG_SPELLINGS if not shown or shown & set(map(label_key, pair)))
+        return _label([words[index in yes] for index in range(len(classes))])
+    return _label(_spellings(classes, placeholders, sheet.table.file))
 
 
 def _for_one_column(classes: Classes, values: Values, asked: Values | None) -> Values:

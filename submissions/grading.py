@@ -1,6 +1,6 @@
 """Scoring any submission against a solution, as the organisers would."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +8,16 @@ import numpy as np
 import pandas as pd
 
 from folds import tables
-from folds.classes import REAL_OR_AI, Classes, find_ai, find_classes, label_key
-from folds.label_tables import class_names, counted_rows
-from folds.layouts import list_labelled
-from folds.listing import NO_HINTS
+from folds.check.task import understand, understand_as
+from folds.classes import REAL_OR_AI, Classes
+from folds.manifest import NO_HINTS, NONE, Hints, Manifest
 from folds.messages import some
+from folds.readers import columns
+from folds.readers.legends import legends_beside
+from folds.readers.source import list_labelled, without_unlabelled
+from folds.readers.table import describe_rows, keep_split, refuse_blank_labels
 from folds.splits import link
+from folds.words import FLAGS, Meaning, label_key, says_ai
 from submissions.intervals import interval
 from submissions.matching import match
 from submissions.metrics import Predictions, find_metric
@@ -24,12 +28,11 @@ from submissions.sheets import Sheet, read_sheet
 
 @dataclass(frozen=True)
 class Solution:
-    source: Path
-    names: list[list[str]]  # columns by which a submission may name a row
-    labels: list[str]
-    conditions: list[str]
-    class_names: dict[str, str]
-    ignored: frozenset[int] = frozenset()  # rows that need no answer, and whose answers do not count
+    """`names` has columns by which a submission may name a row. Only the manifest's rows need an answer, and count."""
+
+    names: pd.DataFrame
+    manifest: Manifest
+    conditions: pd.Series
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,16 @@ def grade(
     submission: Path,
     solution: Path | None,
     metric_name: str,
-    ai_class: str | None = None,
+    hints: Hints = NO_HINTS,
     threshold: float | None = None,
 ) -> dict[str, Any]:
-    graded = read_graded(submission, solution, ai_class, any_scale=find_metric(metric_name).only_ranks)
-    rows, metric = graded.rows, find_metric(metric_name, len(graded.classes))
+    graded = read_graded(submission, solution, hints, any_scale=find_metric(metric_name).only_ranks)
+    rows, metric = graded.rows, find_metric(metric_name, graded.classes.detection)
     if metric.name == "robust_auc" and not rows.condition.any():
         metric = find_metric("auc")
     if threshold is not None:
-        if rows.classes != 2:
-            raise ValueError(f"--threshold is for two classes, and {submission} has {rows.classes}")
+        if not graded.classes.detection or rows.classes != 2:
+            raise ValueError(f"--threshold is for real against AI, and {submission} has other classes")
         rows = at_threshold(rows, threshold)
     return {
         "metric": metric.name,
@@ -65,56 +68,66 @@ def grade(
     } | ({} if threshold is None else {"at_threshold": error_rates(rows)})
 
 
-def read_graded(submission: Path, solution_path: Path | None, ai_class: str | None, any_scale: bool = False) -> Graded:
+def read_graded(submission: Path, solution_path: Path | None, hints: Hints, any_scale: bool = False) -> Graded:
     """Without a solution, the file must have its own `truth` column, as `evaluate` writes it."""
     sheet = read_sheet(submission)
-    table, groups = sheet.table, np.arange(len(sheet.table.rows))
     if solution_path:
-        solution = _read_solution(solution_path)
+        solution = _read_solution(solution_path, hints)
         order = _match_rows(sheet, solution, solution_path)
-        sheet = sheet.only([place for place, row in enumerate(order) if row not in solution.ignored])
-        order = [row for row in order if row not in solution.ignored]
-        table, groups = sheet.table, np.arange(len(order))
+        counts = order.isin(solution.manifest.rows.index)
+        sheet, order = sheet.only(np.flatnonzero(counts).tolist()), order[counts]
+        groups = np.arange(len(order))
     else:
-        if (column := table.find(("truth",))) is None:
+        if (column := sheet.table.find(("truth",))) is None:
             raise ValueError(f"{submission} has no 'truth' column, so a SOLUTION with the labels must follow it")
-        solution = Solution(submission, [], table.filled(column), table.cells(table.find(("condition",))), {})
-        order, groups = groups.tolist(), link(sheet.ids, table.cells(table.find(("group",))))
-    labels = [solution.labels[row] for row in order]
-    classes = sheet.own_classes or find_classes(labels, solution.class_names, solution.source, ai_class)
-    truth = classes.encode(labels, solution.source)
+        solution = _of_sheet(sheet, [column], Hints(columns={"split": NONE}))
+        order, groups = solution.names.index, link(sheet.ids, sheet.table.cells(sheet.table.find(("group",))))
+    table, own = sheet.table, sheet.own_classes
+    understood = understand_as(solution.manifest, own, hints) if own else understand(solution.manifest, hints)
+    classes = understood.classes
+    truth = classes.encode(understood.manifest.rows["label"][order], solution.manifest.source)
     probabilities = read_probabilities(sheet, classes, any_scale)
     if probabilities.shape[1] < len(classes):  # P(AI), against a solution that names generators
         truth, classes = (~np.isin(truth, classes.real)).astype(int), REAL_OR_AI
-    conditions, names = number_conditions([name.lower() or "clean" for name in solution.conditions])
+    conditions, names = number_conditions([name.lower() or "clean" for name in solution.conditions[order]])
     answers = [classes.index(cell) for cell in table.cells(table.find(("label",)))] if sheet.is_explained else [None]
     decisions = probabilities.argmax(1) if None in answers else np.array(answers)
-    return Graded(Predictions(truth, conditions[order], groups, probabilities, decisions), classes, names)
+    return Graded(Predictions(truth, conditions, groups, probabilities, decisions), classes, names)
 
 
-def _match_rows(sheet: Sheet, solution: Solution, solution_path: Path) -> list[int]:
-    submission = sheet.table.file
-    if solution.source.samefile(submission) and solution_path.is_dir():
+def _match_rows(sheet: Sheet, solution: Solution, solution_path: Path) -> pd.Index:
+    """For each of the submission's rows, the solution's."""
+    submission, names = sheet.table.file, solution.names
+    if solution.manifest.source.samefile(submission) and solution_path.is_dir():
         raise ValueError(f"{submission} lies in {solution_path} and would be read as its labels; move it out")
-    order = match(sheet.ids, submission, *solution.names, among=solution_path, any_folder=True)
-    if missing := sorted(set(range(len(solution.labels))) - set(order) - solution.ignored):
-        names = some(repr(solution.names[0][row]) for row in missing)
-        raise ValueError(f"{submission} lacks {len(missing):,} of the rows in {solution_path}: {names}")
+    offered = (names[column].tolist() for column in names)
+    order = names.index[match(sheet.ids, submission, *offered, among=solution_path, any_folder=True)]
+    if len(missing := solution.manifest.rows["id"].drop(order, errors="ignore")):
+        raise ValueError(
+            f"{submission} lacks {len(missing):,} of the rows in {solution_path}: {some(map(repr, missing))}"
+        )
     return order
 
 
-def _read_solution(path: Path) -> Solution:
+def _read_solution(path: Path, hints: Hints) -> Solution:
     if path.is_dir():
-        listing = list_labelled(path, "test")
-        ids, paths, labels = (listing.rows[column].tolist() for column in ("id", "path", "label"))
-        return Solution(listing.source, [ids, paths], labels, [""] * len(ids), listing.class_names)
+        manifest = list_labelled(path, "test", hints)
+        return Solution(manifest.rows[["id", "path"]], manifest, pd.Series("", manifest.rows.index))
     sheet = read_sheet(path)
+    solution = _of_sheet(sheet, columns.label_columns(sheet.table, hints) or [sheet.answer_column()], hints)
+    return replace(solution, manifest=replace(solution.manifest, legends=legends_beside(path), is_named=True))
+
+
+def _of_sheet(sheet: Sheet, label_columns: list[int], hints: Hints) -> Solution:
     table = sheet.table
-    names = [sheet.ids, table.cells(table.find(tables.PATH_COLUMNS))]
-    conditions = table.cells(table.find(("condition",)))
-    kept, _ = counted_rows(table, pd.Series(names[1]), "test", NO_HINTS)
-    ignored = frozenset(np.flatnonzero(~kept).tolist())
-    return Solution(path, names, table.filled(sheet.answer_column()), conditions, class_names(path), ignored)
+    paths = table.cells(table.find(tables.PATH_COLUMNS))
+    manifest = describe_rows(
+        table, [path or name for path, name in zip(paths, sheet.ids, strict=True)], label_columns, hints
+    )
+    manifest = manifest.with_columns(id=sheet.ids)
+    names = manifest.rows[["id", "path"]]
+    refuse_blank_labels(manifest := keep_split(manifest, "", "test", hints))
+    return Solution(names, without_unlabelled(manifest), pd.Series(table.cells(table.find(("condition",)))))
 
 
 def read_probabilities(sheet: Sheet, classes: Classes, any_scale: bool = False) -> np.ndarray:
@@ -130,9 +143,16 @@ def read_probabilities(sheet: Sheet, classes: Classes, any_scale: bool = False) 
         return shares / shares.sum(1, keepdims=True)
     column = sheet.answer_column()
     cells = table.filled(column)
+    if (
+        (asked := sheet.asks(column))
+        and classes.real
+        and all(label_key(cell) in FLAGS or _number(cell) is not None for cell in set(cells))
+    ):
+        yes = _numbers(table, column, any_scale, flags=True)
+        return np.stack([yes, 1 - yes] if asked is Meaning.REAL else [1 - yes, yes], 1)
     labels = {cell: classes.index(cell) for cell in set(cells)}
     unknown = sorted(cell for cell, label in labels.items() if label is None)
-    if unknown and classes.real and not classes.detection and None not in map(find_ai, labels):
+    if unknown and classes.real and not classes.detection and None not in map(says_ai, labels):
         return np.eye(2)[REAL_OR_AI.encode(cells, table.file)]  # real or AI, against a solution that names generators
     if unknown and (classes.detection or not all(map(_could_be_a_label, unknown))):
         if not classes.real:
@@ -141,7 +161,7 @@ def read_probabilities(sheet: Sheet, classes: Classes, any_scale: bool = False) 
         return np.stack([1 - ai, ai], 1)
     if len(unknown) == len(labels):
         classes.encode(unknown, table.file)
-    widened = Classes(classes.labels + unknown, classes.names + unknown)
+    widened = Classes(classes.labels + unknown, classes.names + unknown, classes.real)
     return np.eye(len(widened))[widened.encode(cells, table.file)]
 
 
@@ -156,9 +176,9 @@ def _could_be_a_label(cell: str) -> bool:
     return _number(cell) is None or label_key(cell).isdecimal()
 
 
-def _numbers(table: tables.Table, column: int, any_scale: bool = False) -> np.ndarray:
+def _numbers(table: tables.Table, column: int, any_scale: bool = False, flags: bool = False) -> np.ndarray:
     cells = table.filled(column)
-    numbers = np.array([_number(cell) for cell in cells], float)
+    numbers = np.array([FLAGS.get(cell.lower(), _number(cell)) if flags else _number(cell) for cell in cells], float)
     valid = np.isfinite(numbers) if any_scale else (numbers >= 0) & (numbers <= 1)
     if not valid.all():
         line, cell = table.lines[valid.argmin()], cells[valid.argmin()]

@@ -74,10 +74,18 @@ def balanced_accuracy(rows: Predictions) -> float:
 
 def f1(rows: Predictions) -> float:
     """Of the AI class, or the mean over more than two classes."""
+    return float(np.nan_to_num(_f1_by_class(rows)[1])) if rows.classes == 2 else macro_f1(rows)
+
+
+def macro_f1(rows: Predictions) -> float:
+    return float(np.nanmean(_f1_by_class(rows)))
+
+
+def _f1_by_class(rows: Predictions) -> np.ndarray:
+    """NaN for a class that is neither true nor answered anywhere."""
     confusion = rows.confusion()
     involved = confusion.sum(0) + confusion.sum(1)
-    scores = 2 * confusion.diagonal() / involved.clip(min=1)
-    return float(scores[1] if rows.classes == 2 else scores[involved > 0].mean())
+    return np.where(involved > 0, 2 * confusion.diagonal() / involved.clip(min=1), np.nan)
 
 
 def log_loss(rows: Predictions) -> float:
@@ -126,14 +134,15 @@ METRICS = {
 }
 
 
-def find_metric(name: str, classes: int = 2, views: Views = "degraded") -> Metric:
-    """`auto` is robust AUC for two classes and accuracy for more."""
+def find_metric(name: str, detection: bool = True, views: Views = "degraded") -> Metric:
+    """`auto` is robust AUC in detection and accuracy in attribution."""
     key = name.lower().replace("-", "_").replace(" ", "_").replace("logloss", "log_loss")
     if key == "auto":
-        key = "robust_auc" if classes == 2 else "accuracy"
+        key = "robust_auc" if detection else "accuracy"
     if key not in METRICS:
         raise ValueError(f"unknown metric {name!r}; choose from {', '.join(METRICS)}")
-    return replace(METRICS[key], views=views)
+    metric = replace(METRICS[key], views=views)
+    return replace(metric, compute=macro_f1) if key == "f1" and not detection else metric
 
 
 def _mean(values: list[float]) -> float:

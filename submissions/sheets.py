@@ -1,14 +1,16 @@
 """Submissions, samples and solutions as files: which column holds the ids, and which the answers."""
 
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from folds import tables
 from folds.classes import Classes
 from folds.messages import some
+from folds.table_files import read_table, unnamed
+from folds.words import Meaning, is_plain, meaning, words_of
 
-ANSWER_COLUMNS = ("pred", "prediction", "predicted", *tables.LABEL_COLUMNS, "probability", "prob", "score")
+ANSWER_COLUMNS = ("pred", "prediction", "predicted", *tables.LABEL_COLUMNS, "is_real", "probability", "prob", "score")
+CHANCE_WORDS = {"p", "prob", "probability", "pred", "prediction", "score", "of"}
 SIDE_COLUMNS = ("", "unnamed:0", "usage", "condition")
 
 
@@ -46,9 +48,14 @@ class Sheet:
     def own_classes(self) -> Classes | None:
         """The kit's own tables have a `p_<label>` column for each class, in the run's order."""
         labels = [name.removeprefix("p_") for name in self.table.header if name.startswith("p_")]
-        return (
-            Classes(labels, labels) if len(labels) > 1 and {"image_path", "label"} <= set(self.table.header) else None
-        )
+        if len(labels) < 2 or not {"image_path", "label"} <= set(self.table.header):
+            return None
+        return Classes.by_name(labels, labels) if "pred" in self.table.header else Classes(labels, labels, [])
+
+    def asks(self, column: int) -> Meaning | None:
+        """What 1 stands for in a column such as `is_ai`, `is_real` or `prob_real`."""
+        question = " ".join(word for word in words_of(self.table.header[column]) if word not in CHANCE_WORDS)
+        return meaning(question) if is_plain(question) else None
 
     def class_columns(self, classes: Classes) -> list[int] | None:
         """A column per class, in class order, if the sheet has them."""
@@ -62,28 +69,14 @@ class Sheet:
 
 
 def read_sheet(file: Path) -> Sheet:
-    if file.suffix.lower() == ".json":
-        header, originals = _read_json(file)
-        rows = [["" if cell is None else str(cell) for cell in row] for row in originals]
-        table = tables.Table(file, ",", header, rows, list(range(2, len(rows) + 2)))
-    else:
-        table = tables.read_table(file)
-        originals = table.rows
-        if {"spread", "truth"} & set(table.header):
-            table = replace(table, rows=[list(map(tables.from_text, row)) for row in originals])
+    table = read_table(file)
+    originals = table.originals or table.rows
+    if not table.originals and {"spread", "truth"} & set(table.header):
+        table = replace(table, rows=[list(map(tables.from_text, row)) for row in table.rows])
+    if len(table.header) == 1 and table.originals and table.header[0] == unnamed(0):
+        raise ValueError(f'{file} must be a list of records such as {{"image_path": "a.png", "pred": 0.9}}')
     columns = [column for column, name in enumerate(table.header) if tables.column_key(name) not in SIDE_COLUMNS]
     id_column = table.find(tables.ID_COLUMNS + tables.PATH_COLUMNS)
     if id_column is None:
         id_column = columns[0] if len(columns) > 1 else 0
     return Sheet(table, originals, id_column, [column for column in columns if column != id_column])
-
-
-def _read_json(file: Path) -> tuple[list[str], list[list]]:
-    try:
-        records = json.loads(tables.read_text(file))
-    except json.JSONDecodeError as error:
-        raise ValueError(f"{file} is not JSON: {error}") from None
-    if not isinstance(records, list) or not records or not all(isinstance(record, dict) for record in records):
-        raise ValueError(f'{file} must be a list of records such as {{"image_path": "a.png", "pred": 0.9}}')
-    header = list(records[0])
-    return header, [[record.get(key) for key in header] for record in records]

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from folds.listing import Hints
+from folds.manifest import Hints
 from submissions.formats import Values
 from submissions.metrics import Views
 from synthvote import pipeline, plugins

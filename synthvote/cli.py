@@ -18,6 +18,7 @@ from synthvote.budget.clock import Clock, read_duration
 from synthvote.options import (
     AiClass,
     Assignments,
+    Backbones,
     Budget,
     Calibration,
     Columns,
@@ -42,6 +43,7 @@ from synthvote.options import (
     Skipping,
     Solution,
     Split,
+    Task,
     Threshold,
     Values,
     Views,
@@ -91,6 +93,7 @@ def run_all(
     values: Values = None,
     force: Force = False,
     recipe: Recipe = None,
+    backbone: Backbones = None,
     budget: Budget = None,
     assignments: Assignments = None,
     metric: Metric = None,
@@ -99,6 +102,7 @@ def run_all(
     folds: Folds = None,
     seed: Seed = None,
     group: Group = None,
+    task: Task = None,
     ai_class: AiClass = None,
     real: RealClass = None,
     columns: Columns = None,
@@ -121,11 +125,12 @@ def run_all(
 
     settings = _with_flags(assignments, keep_shortcuts, unknown, folds=folds, seed=seed, split=split)
     settings = _with_flags(settings, metric=metric, views=views, false_positive_rate=fpr)
-    given = hints(columns, real, group, ai_class)
+    given = hints(columns, real, group, ai_class, task)
     request = Request(
         data=data,
         recipe=recipe,
         assignments=settings,
+        backbones=backbone or [],
         hints=given,
         skip_unreadable=on_unreadable != "stop",
         device=device,
@@ -142,15 +147,13 @@ def train(
     data: Data,
     run: Run,
     recipe: Recipe = None,
-    backbone: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="efficientnet, convnext, vit, a member or a timm name; repeatable."),
-    ] = None,
+    backbone: Backbones = None,
     fold: Annotated[int | None, Option(min=0, metavar="K", help="Train only this fold, counted from 0.")] = None,
     assignments: Assignments = None,
     folds: Folds = None,
     seed: Seed = None,
     group: Group = None,
+    task: Task = None,
     ai_class: AiClass = None,
     real: RealClass = None,
     columns: Columns = None,
@@ -165,7 +168,7 @@ def train(
     from synthvote.training.stage import train
 
     settings = _with_flags(assignments, keep_shortcuts, unknown, folds=folds, seed=seed, split=split)
-    given = hints(columns, real, group, ai_class)
+    given = hints(columns, real, group, ai_class, task)
     train(
         _folder(run),
         Request(
@@ -239,6 +242,7 @@ def evaluate(
     condition: Annotated[list[str] | None, Option(metavar="NAME", help="Only clean and this one; repeatable.")] = None,
     output: Annotated[Path | None, Option(metavar="DIR", help="Where the tables go.  [default: the run]")] = None,
     fast: Fast = False,
+    ai_class: AiClass = None,
     real: RealClass = None,
     columns: Columns = None,
     on_unreadable: Skipping = "stop",
@@ -247,7 +251,8 @@ def evaluate(
     """Score a labelled set under every condition."""
     from synthvote.inference.evaluate import evaluate
 
-    evaluate(_folder(run), data, device, fast, condition or [], output, hints(columns, real), on_unreadable == "skip")
+    given = hints(columns, real, ai_class=ai_class)
+    evaluate(_folder(run), data, device, fast, condition or [], output, given, on_unreadable == "skip")
 
 
 @app.command()
@@ -256,14 +261,18 @@ def score(
     solution: Solution = None,
     metric: Metric = None,
     threshold: Annotated[float | None, Option(min=0, max=1, metavar="P", help="Call AI what is above this.")] = None,
+    task: Task = None,
     ai_class: AiClass = None,
+    real: RealClass = None,
+    columns: Columns = None,
 ) -> None:
     """Score any submission as the organisers would; prints JSON."""
     from submissions.grading import grade
     from synthvote.data.unpack import unpacked
 
     solution = solution and unpacked(solution, "test")
-    typer.echo(json.dumps(grade(submission, solution, metric or "auto", ai_class, threshold), indent=2))
+    given = hints(columns, real, ai_class=ai_class, task=task)
+    typer.echo(json.dumps(grade(submission, solution, metric or "auto", given, threshold), indent=2))
 
 
 @app.command()
@@ -325,15 +334,18 @@ def audit(
     data: Data,
     against: Annotated[Path | None, Option(metavar="IMAGES", help="Also look for copies in this test set.")] = None,
     output: Annotated[Path | None, Option(metavar="FILE", help="Write the findings as JSON.")] = None,
+    group: Group = None,
+    task: Task = None,
+    ai_class: AiClass = None,
     real: RealClass = None,
     columns: Columns = None,
     on_unreadable: Skipping = "stop",
     force: Force = False,
 ) -> None:
-    """Find shortcuts and duplicates."""
+    """Say how the data is understood, and find shortcuts and duplicates."""
     from synthvote.data.audit import audit
 
-    audit(data, against, output, force, hints(columns, real), on_unreadable == "skip")
+    audit(data, against, output, force, hints(columns, real, group, ai_class, task), on_unreadable == "skip")
 
 
 @app.command()
@@ -341,6 +353,8 @@ def match(
     data: Data,
     output: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
     group: Group = None,
+    task: Task = None,
+    ai_class: AiClass = None,
     real: RealClass = None,
     columns: Columns = None,
     seed: Annotated[int, Option(min=0, max=2**31, metavar="N", help="Which images of the larger classes stay.")] = 0,
@@ -349,7 +363,7 @@ def match(
     """Write a copy with equal sizes, format and class counts."""
     from synthvote.data.matched import write_matched_copy
 
-    write_matched_copy(data, output, hints(columns, real, group), seed, recipe)
+    write_matched_copy(data, output, hints(columns, real, group, ai_class, task), seed, recipe)
 
 
 @app.command()

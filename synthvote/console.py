@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from folds.messages import some
 
 if TYPE_CHECKING:
-    from folds.dataset import Dataset
     from models.settings import MemberSettings
 
 
@@ -27,23 +24,6 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     aligns = ["<" if isinstance(value, str) else ">" for value in rows[0]]
     lines = ("  ".join(f"{c:{a}{w}}" for c, a, w in zip(line, aligns, widths, strict=True)).rstrip() for line in cells)
     say("\n" + "\n".join(f"  {line}" for line in lines))
-
-
-def describe_data(dataset: "Dataset", table: pd.DataFrame, group: str | None) -> None:
-    classes, counts = dataset.classes, table["label"].value_counts()
-    task = f"detection, {classes.names[1]!r} is AI" if classes.detection else "attribution"
-    if classes.real and not classes.detection:
-        task += f", {some(repr(classes.names[index]) for index in classes.real)} is real"
-    say(f"Data: {len(table):,} images of about {dataset.side} px from {dataset.source} ({task})")
-    sizes = (f"{name} {counts[label]:,}" for label, name in zip(classes.labels, classes.names, strict=True))
-    say(f"Classes: {some(sizes, 20)}")
-    if len(named := table["generator"][table["generator"] != ""].value_counts(sort=False)):
-        say(f"Generators and sources: {some((f'{name} {count:,}' for name, count in named.items()), 12)}")
-    if not classes.detection:
-        say("To tell only real from AI, name the real classes with --real-class")
-    copies = int(dataset.rows["copy"].duplicated().sum())
-    together = f"{table['group'].nunique():,} groups" + (f" by {group}" if group else "")
-    say(f"Folds: {table['fold'].nunique()}, over {together}; {copies:,} duplicate images share their twin's fold")
 
 
 def describe_member(name: str, settings: "MemberSettings", missing: int) -> None:

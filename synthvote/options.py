@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, BadParameter, Option
 
 if TYPE_CHECKING:
-    from folds.listing import Hints
+    from folds.manifest import Hints
 
 METRIC_NAMES = "robust_auc, auc, accuracy, balanced_accuracy, f1 or log_loss"
 
-Data = Annotated[Path, Argument(metavar="DATA", help="Folders of images, a CSV, Parquet, WebDataset or a zip.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="Folders of images, a table of labels, shards or an archive.")]
 Run = Annotated[Path, Option("--run", metavar="DIR", help="The run folder.")]
 Recipe = Annotated[
     str | None, Option(metavar="NAME|FILE", help="quick, default, gpu, a published recipe, or a TOML file.")
@@ -19,8 +19,18 @@ Budget = Annotated[str | None, Option(metavar="TIME", help="Make the best use of
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any recipe key; repeatable.")]
 Folds = Annotated[int | None, Option(min=2, metavar="K", help="Number of folds.  [default: 5]")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="Seed of folds, views and training.  [default: 0]")]
-Group = Annotated[str | None, Option(metavar="COLUMN", help="Rows with one value in this column share a fold.")]
+Group = Annotated[
+    str | None, Option(metavar="COLUMN", help="Rows with one value in this column share a fold; or none.")
+]
 AiClass = Annotated[str | None, Option(metavar="LABEL", help="Which of two classes is AI, if their names do not say.")]
+Task = Annotated[
+    Literal["detection", "attribution"] | None,
+    Option(help="Real against AI, or which generator.  [default: as the labels say]"),
+]
+Backbones = Annotated[
+    list[str] | None,
+    Option("--backbone", metavar="NAME", help="efficientnet, convnext, vit, a member or a timm name; repeatable."),
+]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 Metric = Annotated[str | None, Option(metavar="NAME", help=f"What final_score measures: {METRIC_NAMES}.")]
 Views = Annotated[
@@ -30,13 +40,13 @@ Like = Annotated[Path | None, Option(metavar="SAMPLE", help="Copy this sample su
 Values = Annotated[Literal["labels", "probabilities"] | None, Option(help="Default: what the run's metric takes.")]
 Fast = Annotated[bool, Option("--fast", help="Take the speed-ups that cost at most a point of score; prints the cost.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
-Images = Annotated[Path, Argument(metavar="IMAGES", help="A folder, a CSV of paths, shards, a zip, or one image.")]
+Images = Annotated[Path, Argument(metavar="IMAGES", help="A folder, a table of paths, shards, a zip, or one image.")]
 Saved = Annotated[
     Path, Argument(metavar="PREDICTIONS", help="A .json or .csv submission, or evaluate's predictions.csv.")
 ]
 Solution = Annotated[
     Path | None,
-    Argument(metavar="[SOLUTION]", help="A CSV of ids and labels, or labelled folders; predictions.csv needs none."),
+    Argument(metavar="[SOLUTION]", help="A table of ids and labels, or labelled folders; predictions.csv needs none."),
 ]
 Split = Annotated[
     Literal["images", "generators"] | None, Option(help="What the folds hold out, in detection.  [default: images]")
@@ -55,7 +65,11 @@ Threshold = Annotated[
 Calibration = Annotated[Path | None, Option(metavar="FILE", help="Apply what `synthvote calibrate` wrote.")]
 Columns = Annotated[
     list[str] | None,
-    Option("--column", metavar="ROLE=NAME", help="The path, id, label or generator column; repeatable."),
+    Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="Name the path, id, label, generator, fold or split column; also label=folders and ROLE=none.",
+    ),
 ]
 RealClass = Annotated[
     list[str] | None, Option("--real-class", metavar="NAME", help="Tell these from all other classes, as real from AI.")
@@ -70,11 +84,15 @@ Skipping = Annotated[
 
 
 def hints(
-    columns: list[str] | None, real: list[str] | None = None, group: str | None = None, ai_class: str | None = None
+    columns: list[str] | None,
+    real: list[str] | None = None,
+    group: str | None = None,
+    ai_class: str | None = None,
+    task: Literal["detection", "attribution"] | None = None,
 ) -> "Hints":
-    from folds.listing import ROLES, Hints
+    from folds.manifest import ROLES, Hints
 
     named = {role.strip().lower(): name.strip() for role, _, name in (text.partition("=") for text in columns or [])}
     if not named.keys() <= set(ROLES) or "" in named.values():
         raise BadParameter(f"write ROLE=NAME, where ROLE is one of {', '.join(ROLES)}", param_hint="--column")
-    return Hints(group, ai_class, real or [], named)
+    return Hints(group, ai_class, real or [], named, task)

@@ -34,6 +34,10 @@ class RunFolder:
         return self.path / "folds.csv"
 
     @property
+    def fingerprints_file(self) -> Path:
+        return self.path / "fingerprints.npz"
+
+    @property
     def ensemble_file(self) -> Path:
         return self.path / "ensemble.json"
 

@@ -172,7 +172,7 @@ def _detection_run(tmp_path_factory, detection, tiny):
 
 @pytest.fixture(scope="session")
 def _attribution_run(tmp_path_factory, attribution, tiny):
-    from folds.listing import Hints
+    from folds.manifest import Hints
 
     return _trained(tmp_path_factory, attribution, tiny, hints=Hints(group="prompt"))
 

@@ -36,7 +36,7 @@ def compare(first: RunFolder, second: RunFolder, metric_name: str | None) -> Non
         saved = CrossFitted.read(run)
         rows.append(replace(saved.rows, group=group[saved.images])[own.isin(shared).to_numpy()[saved.images]])
 
-    metric = find_metric(metric_name or recipe["metric"], len(first.classes()), recipe["views"])
+    metric = find_metric(metric_name or recipe["metric"], first.classes().detection, recipe["views"])
     change, (low, high) = metric(rows[1]) - metric(rows[0]), difference_interval(rows[1], rows[0], metric, seed=0)
     say(f"On the {len(shared):,} distinct images that both runs have:")
     show_table(["run", metric.name], [[str(run.path), metric(own)] for run, own in zip(runs, rows, strict=True)])

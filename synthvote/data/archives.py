@@ -12,8 +12,9 @@ from typing import IO
 from tqdm import tqdm
 
 from folds.messages import first_sentence
-from folds.shards import TAR_SUFFIXES, is_shard
-from folds.trees import is_hidden
+from folds.readers.inventory import is_hidden
+from folds.readers.shards import TAR_SUFFIXES, is_shard
+from folds.table_files import zipped_table
 
 ARCHIVES = ".zip", *TAR_SUFFIXES
 # Images hardly compress, so an archive that grows this much is broken or hostile.
@@ -21,7 +22,7 @@ MOST_EXPANSION, ANY_EXPANSION_BYTES = 100, 10**8
 
 
 def is_archive(file: Path) -> bool:
-    return file.name.lower().endswith(ARCHIVES) and file.is_file() and not is_shard(file)
+    return file.name.lower().endswith(ARCHIVES) and file.is_file() and not is_shard(file) and not zipped_table(file)
 
 
 def extract_all(archive: Path, folder: Path) -> None:

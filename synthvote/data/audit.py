@@ -7,12 +7,13 @@ from typing import Any
 import pandas as pd
 
 from folds.dataset import Dataset
-from folds.duplicates import number_copies
-from folds.listing import Hints
+from folds.manifest import Hints
 from folds.scan import scan
 from folds.shortcuts import find_shortcuts
 from synthvote.console import say, show_table
 from synthvote.data import reading
+from synthvote.data.account import give_account
+from synthvote.data.copies import copies_in
 from synthvote.files import refuse_to_replace, write_json
 
 Findings = dict[str, Any]
@@ -28,7 +29,7 @@ def audit(
     findings = examine(dataset)
     if other is not None:
         findings["duplicates"]["against"] = _shared(dataset.rows, other)
-    say(f"Data: {len(dataset.rows):,} images from {dataset.source}")
+    give_account(dataset)
     rows = [[found["feature"], found["auc"], "shortcut" * found["flagged"]] for found in findings["shortcuts"]]
     show_table(["told from", "AUC", ""], rows)
     say("\n" + "\n".join(summary(findings)))
@@ -71,15 +72,6 @@ def summary(findings: Findings) -> list[str]:
         shared = copies["against"]
         lines.append(f"Of the other set's {shared['images']:,} images, {len(shared['pairs']):,} are copies of these")
     return lines
-
-
-def copies_in(rows: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
-    """For each row of `other` that copies one of `rows`: its `path`, the `original`, and whether it is `exact`."""
-    numbers = number_copies(pd.concat([table[["digest", "thumbnail"]] for table in (rows, other)]))
-    near = pd.Series(numbers[len(rows) :], other.index).map(dict(zip(numbers, rows["path"], strict=False)))
-    exact = other["digest"].map(dict(zip(rows["digest"], rows["path"], strict=True)))
-    found = pd.DataFrame({"path": other["path"], "original": exact.where(exact.notna(), near), "exact": exact.notna()})
-    return found[near.notna()]
 
 
 def _shared(rows: pd.DataFrame, other: pd.DataFrame) -> dict[str, Any]:

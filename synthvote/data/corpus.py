@@ -10,10 +10,10 @@ import pandas as pd
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from folds.classes import find_ai
 from folds.duplicates import number_copies
 from folds.scan import scan_readable
 from folds.tables import read_toml
+from folds.words import says_ai
 from synthvote.console import say, show_table
 from synthvote.data.reserve import reserved_rows
 from synthvote.data.sources import Source, portions
@@ -107,7 +107,7 @@ def _finish(rows: pd.DataFrame, work: Path, table: Path) -> None:
             say(f"Left out, as {why}: {left_out.sum():,} images")
     for path in rows["path"][copies | reserved]:
         (work / path).unlink(missing_ok=True)
-    is_ai = {label: find_ai(label) for label in rows["label"].unique()}
+    is_ai = {label: says_ai(label) for label in rows["label"].unique()}
     if len(is_ai) > 2 and None not in is_ai.values():  # REAL from one source, and nature from another
         rows = rows.assign(label=rows["label"].map(is_ai).map({True: "ai", False: "real"}))
     if (work / "images").exists():

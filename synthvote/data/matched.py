@@ -7,13 +7,14 @@ from PIL import Image
 from tqdm import tqdm
 
 from folds.decode import decode
-from folds.listing import Hints
+from folds.manifest import Hints
 from folds.shortcuts import DIMENSIONS, JPEG_HISTORY
 from folds.workers import in_batches, prepare
 from models.device import choose_device
 from models.probe import Probe
 from synthvote.console import say
 from synthvote.data import reading
+from synthvote.data.account import give_account
 from synthvote.data.equalising import choose_equaliser
 from synthvote.data.reserve import reserved_rows
 from synthvote.files import staged
@@ -27,6 +28,7 @@ def write_matched_copy(data: Path, output: Path, hints: Hints, seed: int, recipe
     dataset = reading.training_set(data, hints, any_order=True)
     if output.resolve().is_relative_to(dataset.source.resolve()):
         raise ValueError(f"{output} lies in {dataset.source}, where it would be read as a class; name another folder")
+    give_account(dataset)
     reserved = reserved_rows(dataset.rows)
     rows = dataset.rows.drop(reserved.index).sample(frac=1, random_state=seed)
     each = int(rows["label"].value_counts().reindex(dataset.classes.labels, fill_value=0).min())
@@ -47,11 +49,11 @@ def write_matched_copy(data: Path, output: Path, hints: Hints, seed: int, recipe
         batches = in_batches(list(zip(rows["file"], paths, strict=True)), 64)
         list(tqdm(prepare(write, batches, ahead=1), "writing", len(batches), leave=False))
         table = pd.DataFrame({"path": paths}, rows.index).join(rows[["label", "generator", "group"]])
-        (draft / "labels.csv").write_text(table.assign(original=rows["path"]).to_csv(index=False), "utf-8")
         if dataset.classes.names != dataset.classes.labels:
-            by_label = sorted(zip(map(int, dataset.classes.labels), dataset.classes.names, strict=True))
-            names = [dict(by_label).get(label, str(label)) for label in range(by_label[-1][0] + 1)]
-            (draft / "sources.txt").write_text("\n".join(names) + "\n", "utf-8")
+            table["class_name"] = table["label"].map(
+                dict(zip(dataset.classes.labels, dataset.classes.names, strict=True))
+            )
+        (draft / "labels.csv").write_text(table.assign(original=rows["path"]).to_csv(index=False), "utf-8")
     say(f"Wrote {output}: {each:,} images of each class, {equaliser}")
     if len(reserved):
         say(f"{len(reserved):,} evaluation-only images are left out")

@@ -1,22 +1,21 @@
-"""A data set as the user names it: unpacked if need be, checked, and with all that was left out said aloud."""
+"""A data set as the user names it: unpacked if need be, checked, and scanned only once."""
 
 import contextlib
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from folds.classes import Classes
 from folds.dataset import Dataset, read_test_set, read_training_set
-from folds.layouts import list_images
-from folds.listing import NO_HINTS, Hints, Listing
+from folds.manifest import NO_HINTS, Hints, Manifest
+from folds.readers.source import list_images
 from folds.scan import scan_readable
 from folds.workers import in_batches
 from synthvote import __version__
 from synthvote.console import say
-from synthvote.data.unpack import unpacked
+from synthvote.data.unpack import SHARD_TABLE, unpacked
 from synthvote.files import digest, file_stamp, staged, user_folder
 
 SCANNED_AT_ONCE = 10_000
@@ -24,17 +23,19 @@ WORTH_KEEPING_SECONDS = 10
 
 
 def training_set(source: Path, hints: Hints, skip_unreadable: bool = False, any_order: bool = False) -> Dataset:
-    return _told(read_training_set(unpacked(source, "train", hints), hints, skip_unreadable, any_order, _scan))
+    return read_training_set(unpacked(source, "train", hints), hints, skip_unreadable, any_order, _scan)
 
 
 def labelled_test_set(source: Path, hints: Hints, classes: Classes, skip_unreadable: bool) -> Dataset:
-    return _told(read_test_set(unpacked(source, "test", hints), classes, hints, skip_unreadable, _scan))
+    return read_test_set(unpacked(source, "test", hints), classes, hints, skip_unreadable, _scan)
 
 
-def images(source: Path, hints: Hints = NO_HINTS) -> Listing:
-    listing = list_images(place := unpacked(source, "test", hints), hints)
-    from_shards = place.suffix == ".csv" and source.suffix.lower() != ".csv"  # then the paths are only the cache's
-    return replace(listing, rows=listing.rows.assign(path=listing.rows["id"])) if from_shards else listing
+def images(source: Path, hints: Hints = NO_HINTS) -> Manifest:
+    manifest = list_images(place := unpacked(source, "test", hints), hints)
+    for note in manifest.notes:
+        say(note)
+    # The paths of images from shards are only the cache's.
+    return manifest.with_columns(path=manifest.rows["id"]) if place.name.endswith(SHARD_TABLE) else manifest
 
 
 def _scan(files: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
@@ -54,9 +55,3 @@ def _scan(files: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
         if len(traits):
             tables.append(traits.set_axis(traits.index + number * SCANNED_AT_ONCE))
     return pd.concat(tables) if tables else pd.DataFrame(), failures
-
-
-def _told(dataset: Dataset) -> Dataset:
-    for note in dataset.notes:
-        say(note)
-    return dataset

@@ -8,25 +8,22 @@ import contextlib
 import os
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from folds.dataset import Dataset
-from folds.messages import legible, some
+from folds.messages import some
 from folds.scan import scan
 from synthvote.console import say
 from synthvote.data import reading
-from synthvote.data.audit import copies_in
-from synthvote.files import digest, user_folder, write_arrays, write_text
+from synthvote.data.copies import copies_in, read_fingerprints, write_fingerprints
+from synthvote.files import digest, user_folder, write_text
 
 NOTE = "EVALUATION_ONLY.txt"
 
 
 def reserve(images: Path) -> None:
     files = reading.images(images).rows["file"].tolist()
-    traits, record = scan(files), _record_of(images)
-    thumbnails = np.frombuffer(b"".join(traits["thumbnail"]), np.uint8).reshape(len(files), -1)
-    write_arrays(record, source=str(images.resolve()), digests=traits["digest"].to_numpy(str), thumbnails=thumbnails)
+    write_fingerprints(record := _record_of(images), scan(files), images)
     if images.is_dir():
         with contextlib.suppress(OSError):  # in a read-only folder, the fingerprints alone do the job
             write_text(images / NOTE, f"synthvote does not train on the images in this folder.\n{record.name}\n")
@@ -50,13 +47,9 @@ def reserved_rows(rows: pd.DataFrame) -> pd.Series:
     folders = rows["file"].map(os.path.dirname)
     owners = folders.map({folder: _noted(Path(folder).resolve()) for folder in folders.unique()}).astype(object)
     for record in sorted(_home().glob("*.npz")):
-        try:
-            with np.load(record) as saved:
-                source, thumbnails = legible(str(saved["source"])), list(map(bytes, saved["thumbnails"]))
-                marked = pd.DataFrame({"path": source, "digest": saved["digests"], "thumbnail": thumbnails})
-        except Exception as error:  # NumPy and zipfile each raise their own kinds
-            raise OSError(f"{record} is damaged; delete it, and reserve its set again") from error
-        owners[copies_in(marked, rows).index] = source
+        if (marked := read_fingerprints(record)) is None:
+            raise OSError(f"{record} is damaged; delete it, and reserve its set again")
+        owners[copies_in(marked, rows).index] = marked["path"].iloc[0]
     return owners.dropna()
 
 
@@ -71,8 +64,7 @@ def without_reserved(dataset: Dataset, skip: bool) -> Dataset:
             f"{found}: {some(dataset.rows['path'][owners.index])}; "
             "leave them out with --set reserved=skip, or lift the mark with `synthvote reserve --undo`"
         )
-    say(f"{found}, and are left out")
-    return dataset.without(owners.index)
+    return dataset.without(owners.index, f"{found}, and are left out").with_every_class()
 
 
 def _noted(folder: Path) -> str | None:

@@ -1,6 +1,7 @@
 """Where a corpus's images come from: anything that `train` reads, or a data set on the Hugging Face hub."""
 
 import functools
+import shutil
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
@@ -11,13 +12,16 @@ import pandas as pd
 from huggingface_hub import HfApi
 from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 
-from folds.classes import find_ai, label_key, names_a_class
+from folds.check.task import class_names
 from folds.decode import IMAGE_SUFFIXES
-from folds.layouts import list_images, list_labelled
-from folds.listing import Hints, Listing, split_of
+from folds.manifest import Hints
 from folds.messages import first_sentence, some
-from folds.trees import is_hidden
-from folds.workers import in_batches
+from folds.readers.inventory import is_hidden
+from folds.readers.source import list_images, list_labelled
+from folds.split_names import split_of
+from folds.table_files import TABLE_SUFFIXES
+from folds.words import is_plain, label_key, says_ai
+from synthvote.console import say
 from synthvote.data.archives import ARCHIVES
 from synthvote.data.unpack import discard, unpacked
 from synthvote.files import write_json
@@ -74,30 +78,42 @@ def portions(source: Source, home: Path, seed: tuple[int, int], pin: Path) -> It
         opened.append(unpacked(Path(fetch(filename=name)), "train", Hints(columns=source.columns)))
         return _rows(source, opened[-1], f"{commit}/{name}/", seed)
 
-    def from_images(batch: list[str]) -> pd.DataFrame:
-        files, origins = [Path(fetch(filename=name)) for name in batch], [f"{commit}/{name}" for name in batch]
-        return pd.DataFrame(
-            {"file": files, "origin": origins, "label": source.label, "generator": source.generator or "", "group": ""}
-        )
-
-    if shards := [
-        name for name in names if name.lower().endswith((".parquet", *ARCHIVES)) and split_of(name) != "test"
-    ]:
+    packed = [name for name in names if name.lower().endswith((".parquet", *ARCHIVES))]
+    # Beside loose images, `metadata.parquet` is their table.
+    if shards := [name for name in packed if split_of(name) != "test" and PurePosixPath(name).stem != "metadata"]:
         for name in shards:
             try:
                 yield functools.partial(from_shard, name)
             finally:  # its images are in the corpus by now
                 while opened:
                     discard(opened.pop())
-    elif source.label is None or source.only:
-        raise ValueError(f"{source.name} has no training shards; for loose images, give a label and choose by `files`")
     else:
-        loose = [
-            name
-            for name in names
-            if Path(name).suffix.lower() in IMAGE_SUFFIXES and split_of(name.rpartition("/")[0]) != "test"
-        ]
-        yield from (functools.partial(from_images, list(batch)) for batch in in_batches(loose, HUB_PORTION))
+        rows = _loose_rows(source, names, fetch, pin.with_suffix(".files"), seed)
+        for start in range(0, len(rows), HUB_PORTION):
+            yield functools.partial(_fetched, rows[start : start + HUB_PORTION], fetch, commit)
+
+
+def _loose_rows(
+    source: Source, names: list[str], fetch: Callable[..., str], outline: Path, seed: tuple[int, int]
+) -> pd.DataFrame:
+    """A repository of images is read as a folder is, from its tables and an empty file in each image's place."""
+    for name in names:
+        (file := outline / name.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+        if file.suffix.lower() in IMAGE_SUFFIXES:
+            file.touch()
+        elif (file.suffix.lower() in TABLE_SUFFIXES or "label" in file.name.lower()) and name.count("/") <= 2:
+            shutil.copyfile(fetch(filename=name), file)
+    try:
+        rows = _rows(source, outline, "", seed)
+    except ValueError as error:
+        raise ValueError(str(error).replace(str(outline), source.name)) from None
+    return rows.assign(origin=[file.resolve().relative_to(outline.resolve()).as_posix() for file in rows["file"]])
+
+
+def _fetched(rows: pd.DataFrame, fetch: Callable[..., str], commit: str) -> pd.DataFrame:
+    return rows.assign(
+        file=[Path(fetch(filename=name)) for name in rows["origin"]], origin=f"{commit}/" + rows["origin"]
+    )
 
 
 def _is_wanted(source: Source, name: str) -> bool:
@@ -108,12 +124,17 @@ def _rows(source: Source, place: Path, prefix: str, seed: tuple[int, int]) -> pd
     hints = Hints(columns=source.columns)
     place = unpacked(place, "train", hints)
     try:
-        listing = list_labelled(place, "train", hints)
+        manifest = list_labelled(place, "train", hints)
     except ValueError:
         if source.label is None or source.only is not None:
             raise
-        listing = Listing(place, list_images(place, hints, "train").rows.assign(label="", generator="", group=""))
-    rows = listing.rows.assign(name=listing.rows["label"].map(lambda own: listing.class_names.get(label_key(own), own)))
+        manifest = list_images(place, hints, "train").with_columns(label="", generator="", group="", name="")
+    else:
+        manifest, names = class_names(manifest, hints)
+        manifest = manifest.with_columns(name=manifest.rows["label"].map(names))
+    for note in manifest.notes:
+        say(f"{source.name}: {note}")
+    rows = manifest.rows
     if source.only is not None:
         rows = rows[rows[["label", "name"]].map(label_key).eq(label_key(source.only)).any(axis=1)]
     elif source.label is not None and (others := _contrary(source.label, rows)):
@@ -133,8 +154,8 @@ def _rows(source: Source, place: Path, prefix: str, seed: tuple[int, int]) -> pd
 def _contrary(label: str, rows: pd.DataFrame) -> list[str]:
     """The source's classes and top folders that say real where `label` says AI, or the other way round."""
     tops = {path.partition("/")[0] for path in rows["path"] if "/" in path}
-    names = {*rows["name"], *filter(names_a_class, tops)}
-    return sorted(name for name in names if {find_ai(name), find_ai(label)} == {True, False})
+    names = {*rows["name"], *filter(is_plain, tops)}
+    return sorted(name for name in names if {says_ai(name), says_ai(label)} == {True, False})
 
 
 def _ask_hub(source: Source, call: Callable[..., Any], **options: Any) -> Any:

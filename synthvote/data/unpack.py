@@ -1,4 +1,4 @@
-"""Archives and shards, unpacked once into the user's cache, where the usual layouts read them."""
+"""Archives and shards, unpacked once into the user's cache, where the usual readers read them."""
 
 import functools
 import json
@@ -12,16 +12,18 @@ import pandas as pd
 from filelock import FileLock
 
 from folds.decode import IMAGE_SUFFIXES
-from folds.layouts import list_images
-from folds.listing import NO_HINTS, Hints, Split, choose_split, split_word
-from folds.shards import as_label_table, is_shard, read_shard
-from folds.tables import TABLE_SUFFIXES
-from folds.trees import is_hidden, subfolders_of, visible
+from folds.manifest import NO_HINTS, NONE, Hints
+from folds.readers.inventory import is_hidden, subfolders_of, visible
+from folds.readers.shards import SHARD_FOLDER, as_table, is_shard, read_shard
+from folds.readers.source import list_images
+from folds.split_names import Split, choose_split, split_word
+from folds.table_files import TABLE_SUFFIXES, table_name
 from synthvote.data.archives import extract_all, extract_named, is_archive, most_bytes, too_large
 from synthvote.files import digest, file_stamp, staged, user_folder, write_text
 
 # A folder of shards may have a few pictures for its README.
 MOST_IMAGES_BESIDE_SHARDS = 20
+SHARD_TABLE = ".shards.csv"
 
 
 def unpacked(source: Path, split: Split, hints: Hints | None = None) -> Path:
@@ -36,12 +38,14 @@ def unpacked(source: Path, split: Split, hints: Hints | None = None) -> Path:
         source = folder / source.relative_to(archive)
     elif _holds_only_archives(source):
         source = _beside_its_tables(source)
-    elif hints and source.suffix.lower() in TABLE_SUFFIXES and source.is_file() and _lists_packed_images(source, hints):
+    elif hints and source.is_file() and _lists_packed_images(source, hints):
         source = _beside_its_tables(source.parent) / source.name
     shards = [source] if source.is_file() and is_shard(source) else _shards_in(source)
     if not shards:
         return source
     kept = choose_split(pd.Series([split_word(os.path.relpath(shard, source)) for shard in shards]), split)
+    if hints and hints.says("split", NONE):
+        kept[:] = True
     if not kept.any():
         raise ValueError(f"{source} has no train split; to use another on purpose, name its file or folder")
     if not kept.all():
@@ -81,9 +85,13 @@ def _holds_only_archives(folder: Path) -> bool:
 
 
 def _lists_packed_images(table: Path, hints: Hints) -> bool:
-    return _holds_only_archives(table.parent) and not any(
-        map(os.path.isfile, list_images(table, hints).rows["file"][:100])
-    )
+    if table_name(table).suffix.lower() not in {*TABLE_SUFFIXES, ".txt"} or not _holds_only_archives(table.parent):
+        return False
+    try:
+        list_images(table, hints, may_climb=False)
+    except ValueError:
+        return not is_shard(table)
+    return False
 
 
 def _beside_its_tables(folder: Path) -> Path:
@@ -111,24 +119,25 @@ def _shards_in(folder: Path) -> list[Path]:
             if images > MOST_IMAGES_BESIDE_SHARDS:
                 return []
             shards += [file] * is_shard(file)
-    return sorted(shards)
+    return sorted(shards, key=lambda shard: shard.parts)  # and not as paths, which ignore case on Windows
 
 
 def _unpack_shards(source: Path, shards: list[Path], hints: Hints) -> Path:
     """Each shard becomes a folder of numbered images, and all their fields one table."""
     column, parts = hints.columns.get("path"), []
-    table = _place(shards, column) / f"{source.resolve().name}.csv"
+    table = _place(shards, column) / (source.resolve().name + SHARD_TABLE)
     if table.exists():
         return table
     for number, shard in enumerate(shards):
         folder = table.parent / f"{number}-{shard.name.partition('.')[0]}"
         _once(folder, shard, functools.partial(_write_records, shard, column))
         part = pd.DataFrame(json.loads((folder / "fields.json").read_bytes()))
+        part[SHARD_FOLDER] = shard.parent.name if shard.parent != source and source.is_dir() else ""
         parts.append(part.set_axis([f"{folder.name}/{row}" for row in range(len(part))]))
     fields = pd.concat(parts).fillna("")
     if not len(fields):
         raise ValueError(f"{source} holds no images")
-    write_text(table, as_label_table(fields, fields.index.to_series(), column or "path").to_csv(index=False))
+    write_text(table, as_table(fields, column or "path").to_csv(index=False))
     return table
 
 

@@ -11,14 +11,17 @@ import numpy as np
 from augment.conditions import CONDITIONS, SUITES
 from augment.names import CLEAN
 from folds.dataset import Dataset
-from folds.listing import NO_HINTS, Hints, inherit
+from folds.manifest import NO_HINTS, Hints, inherit, left_out_note
 from folds.messages import some
+from folds.scan import scan_readable
 from submissions import reliability
 from submissions.metrics import Predictions, find_metric
 from submissions.robustness import HEADER, robustness
 from submissions.scorecard import by_condition, scorecard
 from synthvote.console import say, show_calibration, show_conditions, show_final, show_thresholds
 from synthvote.data import reading
+from synthvote.data.account import give_account
+from synthvote.data.copies import copies_in, read_fingerprints
 from synthvote.files import check_writable, write_json, write_table
 from synthvote.inference.predictor import Predictor
 from synthvote.run_folder import RunFolder
@@ -45,14 +48,15 @@ def evaluate(
             raise FileExistsError(f"{folder / name} exists; choose another --output")
     check_writable(folder / "evaluation.json")
     recipe, dataset = run.record()["recipe"], _read(run, data, hints, skip_unreadable)
+    images = len(dataset.rows)
+    dataset = dataset if run.is_bundle() else _without_training_images(run, dataset)
+    give_account(dataset)
     table, classes, predictor = dataset.rows, dataset.classes, Predictor(run, device, fast)
-    metric = find_metric(recipe["metric"], len(classes), recipe["views"])
+    metric = find_metric(recipe["metric"], classes.detection, recipe["views"])
     if metric.only_ranks and table["label"].nunique() < 2:
         raise ValueError(f"{dataset.source} has only one class, and {metric.name} needs two")
-    say(f"Data: {len(table):,} images from {dataset.source}\n{predictor}")
-    seen = None if run.is_bundle() else int(table["digest"].isin(run.folds()["digest"]).sum())
-    if seen:
-        say(f"Warning: {seen:,} of these images were trained on, so the scores below are too high")
+    say(str(predictor))
+    seen = None if run.is_bundle() else images - len(table)
 
     names = list(dict.fromkeys([CLEAN, *(only or CONDITIONS)]))
     views = table.iloc[np.repeat(np.arange(len(table)), len(names))]
@@ -90,8 +94,36 @@ def evaluate(
 
 def _read(run: RunFolder, data: Path, hints: Hints, skip_unreadable: bool) -> Dataset:
     """With the columns that were named for training, unless this set is laid out in another way."""
-    inherited = inherit(hints, run.record()["data"]["hints"] | {"group": None})
+    trained = run.record()["data"]["hints"]
+    columns = {role: name for role, name in trained["columns"].items() if role not in ("fold", "split")}
+    inherited = inherit(hints, {"real_classes": trained["real_classes"], "columns": columns})
+    if trained.get("task") == "attribution" and not run.classes().detection:
+        inherited = replace(inherited, task="attribution")
     if inherited.columns != hints.columns:
         with contextlib.suppress(ValueError):
             return reading.labelled_test_set(data, inherited, run.classes(), skip_unreadable)
     return reading.labelled_test_set(data, replace(inherited, columns=hints.columns), run.classes(), skip_unreadable)
+
+
+def _without_training_images(run: RunFolder, dataset: Dataset) -> Dataset:
+    """A copy of a training image, even resized or recompressed, would flatter the score."""
+    rows, table = dataset.rows, run.folds()
+    is_copy, notes = rows["digest"].isin(table["digest"]), []
+    trained = read_fingerprints(run.fingerprints_file)
+    if trained is None:
+        trained = scan_readable(run.image_files())[0].assign(path="")
+        trained = trained[trained["digest"].isin(table["digest"])]
+    if len(trained) < len(table):
+        notes.append(
+            f"Some training images are no longer in {run.record()['root']}; only exact copies of those are found"
+        )
+    if len(trained):
+        is_copy[copies_in(trained, rows).index] = True
+    if is_copy.all():
+        raise ValueError(
+            f"all {len(rows):,} images of {dataset.source} were trained on, or are copies of training images; "
+            f"give other images, or read the out-of-fold score in {run.score_file}"
+        )
+    if is_copy.any():
+        notes.append(left_out_note(rows["path"][is_copy].tolist(), "training images or copies of them"))
+    return dataset.without(rows.index[is_copy], *notes)

@@ -113,7 +113,7 @@ def _make_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> Fast
         options.append(([trial.precision for trial in best], flip))
         modes.append(Mode(np.array([t.seconds[flip] for t in best]), np.array([t.errors[flip] for t in best])))
 
-    metric = find_metric(recipe["metric"], len(run.classes()), recipe["views"])
+    metric = find_metric(recipe["metric"], run.classes().detection, recipe["views"])
     choice, cost = find_speedups(out_of_fold(run, names), Vote.of(ensemble), metric, modes, overhead, recipe["seed"])
     speedup = (overhead + float(modes[0].seconds.sum())) / choice.seconds
     precisions, flip = options[choice.mode]

@@ -11,6 +11,7 @@ from ensemble import decisions
 from ensemble.calibration import fit_scale, fit_thresholds
 from ensemble.vote import rescale
 from folds.classes import REAL_OR_AI
+from folds.manifest import Hints
 from folds.splits import assign_folds
 from submissions.formats import rewrite_form
 from submissions.grading import read_graded, read_probabilities
@@ -30,7 +31,7 @@ def calibrate(
     predictions: Path, solution: Path | None, output: Path, metric: str, fpr: float, ai_class: str | None, force: bool
 ) -> None:
     refuse_to_replace(output, force, predictions, solution)
-    graded = read_graded(predictions, solution, ai_class)
+    graded = read_graded(predictions, solution, Hints(ai_class=ai_class))
     rows, classes = graded.rows, graded.classes
     if np.isin(rows.probabilities, (0, 1)).all():
         raise ValueError(f"{predictions} holds labels; calibrating needs probabilities (infer --values probabilities)")
@@ -49,7 +50,7 @@ def calibrate(
         crossed[folds == fold] = rescale(rows.probabilities[folds == fold], *fit_scale(rows[folds != fold]))
     sharpness, shift = fit_scale(rows)
     after = replace(rows, probabilities=rescale(rows.probabilities, sharpness, shift))
-    thresholds = fit_thresholds(after, find_metric(metric, len(classes)), np.bincount(rows.truth) / len(rows))
+    thresholds = fit_thresholds(after, find_metric(metric, classes.detection), np.bincount(rows.truth) / len(rows))
     points = {}
     if classes.detection:
         choices: dict[str, Callable[[Predictions], float]] = {

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from folds.classes import Classes
-from folds.listing import NO_HINTS, Hints, Listing
+from folds.manifest import NO_HINTS, Hints, Manifest
 from folds.scan import Unreadable
 from submissions.formats import Form, Values, blank_form
 from synthvote.cluster import everyone, own_device
@@ -44,7 +44,7 @@ class Submission:
         as_json = self.like.suffix.lower() == ".json" if self.like else classes.detection
         return self.output or run.path / ("submission.json" if as_json else "submission.csv")
 
-    def prepare(self, output: Path, classes: Classes, takes_labels: bool) -> tuple[Form, Listing]:
+    def prepare(self, output: Path, classes: Classes, takes_labels: bool) -> tuple[Form, Manifest]:
         if output.is_dir():
             raise IsADirectoryError(f"{output} is a folder; --output names a .json or .csv file")
         check_writable(output)

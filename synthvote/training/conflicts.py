@@ -17,6 +17,8 @@ def refuse_other_data(run: RunFolder, rows: pd.DataFrame, new: dict[str, Any]) -
     old = run.record()
     before, now = old["data"]["fingerprint"], new["data"]["fingerprint"]
     changed = [part for part in before if now[part] != before[part]] + ["classes"] * (old["classes"] != new["classes"])
+    if old["data"]["hints"]["group"] != new["data"]["hints"]["group"] and "groups" not in before:
+        changed.append("groups")
     if changed:
         found = "; ".join(_differences(run.folds().set_index("id"), rows.set_index("id")))
         found = found or f"the {' and '.join(changed)} differ"

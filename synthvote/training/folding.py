@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from folds.dataset import Dataset
+from folds.folding import deal_folds, given_folds
 from folds.splits import withheld_classes
 from models.dataset import Split
 from synthvote.recipe import Recipe
@@ -17,7 +18,9 @@ Second = Literal["unseen", "seen", "unknown"] | None
 def second_kind(dataset: Dataset, recipe: Recipe) -> Second:
     detection = dataset.classes.detection
     if recipe.unknown and detection:
-        raise ValueError(f"--unknown is for attribution, and {dataset.source} has two classes")
+        raise ValueError(f"--unknown is for attribution, and {dataset.source} has only real and AI")
+    if recipe.unknown and len(dataset.classes) < 3:
+        raise ValueError(f"--unknown leaves a class out, so it needs three or more, and {dataset.source} has two")
     if recipe.split == "generators":
         if not detection:
             raise ValueError("--split generators is for detection; for attribution, see --unknown")
@@ -29,12 +32,13 @@ def second_kind(dataset: Dataset, recipe: Recipe) -> Second:
         return "seen"
     if not detection or dataset.generators < 2:
         return "unknown" if recipe.unknown else None
-    return "seen" if _grouped_by_generator(dataset) else "unseen"
+    return "seen" if _leaves_generators_out(dataset) else "unseen"
 
 
-def _grouped_by_generator(dataset: Dataset) -> bool:
-    """As with `--group generator`: then the run's own folds leave generators out already."""
-    return bool((dataset.rows[dataset.is_ai].groupby("generator")["group"].nunique() == 1).all())
+def _leaves_generators_out(dataset: Dataset) -> bool:
+    """As with `--group generator`, or a fold column that goes by generator."""
+    together = "fold" if dataset.given_folds else "group"
+    return bool((dataset.rows[dataset.is_ai].groupby("generator")[together].nunique() == 1).all())
 
 
 def fold_table(dataset: Dataset, recipe: Recipe, second: Second) -> pd.DataFrame:
@@ -43,13 +47,17 @@ def fold_table(dataset: Dataset, recipe: Recipe, second: Second) -> pd.DataFrame
         recipe.folds,
         recipe.seed,
     )
-    table = table.assign(fold=dataset.split(folds, seed, "generator" if recipe.split == "generators" else "group"))
-    if second == "unseen":
-        return table.assign(second_fold=dataset.split(min(folds, dataset.generators), seed, "generator"))
-    if second == "seen":
-        return table.assign(
-            second_fold=dataset.split(folds, seed, "copy" if _grouped_by_generator(dataset) else "group")
+    if dataset.given_folds:
+        table = table.assign(fold=given_folds(dataset))
+    else:
+        table = table.assign(
+            fold=deal_folds(dataset, folds, seed, "generator" if recipe.split == "generators" else "group")
         )
+    if second == "unseen":
+        return table.assign(second_fold=deal_folds(dataset, min(folds, dataset.generators), seed, "generator"))
+    if second == "seen":
+        by_generator = (dataset.rows[dataset.is_ai].groupby("generator")["group"].nunique() == 1).all()
+        return table.assign(second_fold=deal_folds(dataset, folds, seed, "copy" if by_generator else "group"))
     return table.assign(second_fold=table["fold"]) if second else table
 
 

@@ -14,18 +14,22 @@ import synthvote
 from augment.conditions import SUITES
 from augment.equalise import Equaliser
 from folds.dataset import Dataset
-from folds.listing import NO_HINTS, Hints, inherit
+from folds.folding import DEAL_ANEW
+from folds.manifest import NO_HINTS, Hints, inherit
+from folds.shortcuts import find_shortcuts
 from models.device import choose_device
 from models.probe import Probe
 from models.settings import MemberSettings
 from submissions.metrics import find_metric
 from synthvote.budget.clock import Clock
 from synthvote.data import reading
+from synthvote.data.account import give_account
 from synthvote.data.audit import Findings, examine, flagged
+from synthvote.data.copies import write_fingerprints
 from synthvote.data.equalising import choose_equaliser
 from synthvote.data.reserve import without_reserved
 from synthvote.files import digest, write_json, write_text
-from synthvote.recipe import Layer, Recipe, check_recipe, revise
+from synthvote.recipe import Layer, Recipe, check_recipe, read_assignments, revise
 from synthvote.run_folder import RunFolder
 from synthvote.training.conflicts import FIXED_KEYS, refuse_other_data, refuse_other_settings
 from synthvote.training.folding import fold_table, second_kind
@@ -83,8 +87,6 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     named = request.recipe or (None if old else "gpu" if on_cuda and not request.clock else "default")
     asked, picked = revise(old.get("asked", {"members": {}}), named, request.assignments, request.backbones)
     recipe = check_recipe(asked, "--set")
-    if request.fold is not None and not 0 <= request.fold < recipe.folds:
-        raise ValueError(f"--fold {request.fold}: this run has folds 0 to {recipe.folds - 1}")
 
     options = old.get("data", {})
     hints = inherit(request.hints, options.get("hints", {}))
@@ -92,6 +94,17 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     if run.path.resolve() == request.data.resolve() or run.path.resolve().is_relative_to(dataset.source.resolve()):
         raise ValueError(f"{run.path} lies in {request.data}, where its files would be read as data; use another --run")
     dataset = without_reserved(dataset, skip=recipe.reserved == "skip")
+    give_account(dataset)
+    if dataset.given_folds:
+        asked = _with_given_folds(asked, dataset, request)
+        recipe = check_recipe(asked, "--set")
+    if request.fold is not None and not 0 <= request.fold < recipe.folds:
+        raise ValueError(f"--fold {request.fold}: this run has folds 0 to {recipe.folds - 1}")
+    if trained and (run.classes().labels, run.classes().detection) == (
+        dataset.classes.labels,
+        dataset.classes.detection,
+    ):
+        dataset = replace(dataset, classes=run.classes())  # their names are only for people
     audit, second = examine(dataset), old["second_folds"] if trained else second_kind(dataset, recipe)
     equaliser = Equaliser(**old["equaliser"]) if trained else _equaliser(dataset, recipe, audit, request)
     if second:
@@ -145,7 +158,10 @@ def save_plan(run: RunFolder, plan: Plan) -> Plan | None:
             return None
         run.save_record(plan.record)
         if not run.folds_file.exists() or digest(run.folds_file.read_bytes()) != plan.record["folds_digest"]:
+            run.fingerprints_file.unlink(missing_ok=True)
             write_text(run.folds_file, _as_csv(plan.table))
+        if not run.fingerprints_file.exists():
+            write_fingerprints(run.fingerprints_file, plan.dataset.rows, plan.dataset.source)
         write_json(run.audit_file, plan.audit)
         return replace(plan, found=run.record())
 
@@ -167,6 +183,20 @@ def _existing(run: RunFolder) -> dict[str, Any]:
     return run.record() if run.record_file.exists() else {}
 
 
+def _with_given_folds(asked: Layer, dataset: Dataset, request: Request) -> Layer:
+    """The table's folds take the place of a recipe's, but not of what the command itself asks for."""
+    flags, given = read_assignments(request.assignments), dataset.given_folds
+    spans = dataset.rows.groupby("group")["fold"].nunique().max() > 1
+    for clashes, wish in [
+        (flags.get("folds", given) != given, f"--folds {flags.get('folds')}"),
+        (asked.get("split") == "generators", "--split generators"),
+        (request.hints.group and dataset.grouped_by and spans, f"--group {request.hints.group}"),
+    ]:
+        if clashes:
+            raise ValueError(f"{dataset.source} has {given} folds of its own, which do not fit {wish}; {DEAL_ANEW}")
+    return asked | {"folds": given}
+
+
 def _with_second_folds(asked: Layer, recipe: Recipe, first: str, trained: dict[str, Layer]) -> Layer:
     """A recipe without a frozen member would never measure them, so its first member does, and goes on doing so."""
     names = [name for name, layer in trained.items() if layer.get("second_folds") is True]
@@ -178,15 +208,19 @@ def _with_second_folds(asked: Layer, recipe: Recipe, first: str, trained: dict[s
 
 
 def _equaliser(dataset: Dataset, recipe: Recipe, audit: Findings, request: Request) -> Equaliser:
-    """In attribution, size and compression are part of what a generator leaves."""
-    wanted = dataset.classes.detection and recipe.shortcuts == "equalise"
+    """Size and compression must not tell real from AI. Between generators, they are part of what each leaves."""
+    if not dataset.classes.real or recipe.shortcuts == "keep":
+        return Equaliser()
 
     def probe(side: int) -> Probe:
         member = next((one for one in recipe.members.values() if one.frozen), next(iter(recipe.members.values())))
         download(member, request.clock)
         return Probe(member, side, choose_device(request.device, recipe.precision))
 
-    return choose_equaliser(dataset.rows, flagged(audit) if wanted else [], probe)
+    if dataset.classes.detection:
+        return choose_equaliser(dataset.rows, flagged(audit), probe)
+    rows = dataset.rows.assign(label=dataset.is_ai)
+    return choose_equaliser(rows, [found.feature for found in find_shortcuts(rows) if found.flagged], probe)
 
 
 def _resolve(recipe: Recipe, dataset: Dataset, side: int, settled: dict[str, Any]) -> Recipe:
@@ -203,7 +237,7 @@ def _resolve(recipe: Recipe, dataset: Dataset, side: int, settled: dict[str, Any
         | {
             "validation": suite,
             "validation_views": min(views, len(SUITES[suite])),
-            "metric": find_metric(recipe.metric, len(dataset.classes)).name,
+            "metric": find_metric(recipe.metric, detection).name,
             "members": members,
         }
     )

@@ -13,7 +13,7 @@ from models.pixels import Images
 from models.team import Team
 from models.trainer import Trainer
 from synthvote import cluster
-from synthvote.console import describe_data, describe_member, say
+from synthvote.console import describe_member, say
 from synthvote.data.audit import flagged, summary
 from synthvote.run_folder import RunFolder
 from synthvote.training.folding import second_splits
@@ -80,7 +80,10 @@ def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lamb
 
 
 def _describe(plan: Plan) -> None:
-    describe_data(plan.dataset, plan.table, plan.record["data"]["hints"]["group"])
+    rows, folds = plan.dataset.rows, plan.table["fold"]
+    whose = ", as the table gives them, with copies of one picture moved into one" if plan.dataset.given_folds else ""
+    spanning = int((folds.groupby(rows["group"]).nunique() > 1).sum())
+    say(f"Folds: {folds.nunique()}{whose}" + (f"; {spanning:,} groups span several of them" if spanning else ""))
     say("\n".join(summary(plan.audit)))
     if plan.record["second_folds"] == "unseen":
         say("Second folds leave each AI generator out. If those names are no generators, pass --column generator=none")

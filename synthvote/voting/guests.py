@@ -15,7 +15,7 @@ import pandas as pd
 from ensemble import tuning
 from ensemble.vote import Vote, safe_log
 from folds.classes import Classes
-from folds.listing import Listing
+from folds.manifest import Manifest
 from folds.messages import some
 from submissions.grading import read_probabilities
 from submissions.intervals import interval
@@ -73,7 +73,7 @@ def tune_guests(
 class Blend:
     """For these rows of a listing. It is made before any model runs, so that a lacking id costs no inference."""
 
-    def __init__(self, run: RunFolder, guests: dict[str, Any], images: Listing, rows: list[int]) -> None:
+    def __init__(self, run: RunFolder, guests: dict[str, Any], images: Manifest, rows: list[int]) -> None:
         self.vote, self.theirs = Vote.of(guests), []
         columns = images.rows["id"].tolist(), images.rows["path"].tolist()
         for name in guests["names"]:

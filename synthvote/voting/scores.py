@@ -29,7 +29,7 @@ def voters_by_fold(record: dict[str, Any], members: list[str]) -> list[list[bool
 
 def write_scores(run: RunFolder, record: dict[str, Any], members: list[str], stamp: str) -> None:
     classes, recipe = run.classes(), record["recipe"]
-    views, metric = saved_views(run, members), find_metric(recipe["metric"], len(classes), recipe["views"])
+    views, metric = saved_views(run, members), find_metric(recipe["metric"], classes.detection, recipe["views"])
     voters, prior = voters_by_fold(record, members), views.rows.prior if record["second_folds"] == "seen" else None
     result = tuning.tune(views.rows, metric, recipe["vote_on"], recipe["trials"], recipe["seed"], voters, prior)
     score = scorecard(result.tuned, metric, classes, views.conditions, views.generators, recipe["seed"])

@@ -12,7 +12,7 @@ def tune(run: RunFolder, metric: str | None = None, views: str | None = None, fp
     """A metric, views or false-positive rate given here become the run's own."""
     run.refuse_bundle()
     record, members = run.record(), complete_members(run)
-    changes: dict[str, Any] = {"metric": metric and find_metric(metric, len(run.classes())).name, "views": views}
+    changes: dict[str, Any] = {"metric": metric and find_metric(metric, run.classes().detection).name, "views": views}
     changes["false_positive_rate"] = fpr
     if changes := {key: value for key, value in changes.items() if value}:
         with run.lock("plan"):

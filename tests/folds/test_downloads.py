@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from folds.listing import Hints
+from folds.manifest import Hints
 from synthvote.data import reading
 
 
@@ -118,26 +118,28 @@ def test_ids_without_folder_or_extension_are_found_unless_ambiguous(tree, draw):
         root / "train/NA.JPG",
     ]
     draw(root / "train/007.jpg", 9)
-    with pytest.raises(ValueError, match=r"007\.jpg, 007\.png"):
+    with pytest.raises(ValueError, match=r"007\.jpg, train/007\.png"):
         understood(root)
 
 
 def test_doubtful_columns_name_the_flag_that_settles_them(cli, refused, tree):
     table = tree("1.png", "2.png", "3.png") / "t.csv"
     table.write_text("path,label,class\n1.png,real,cat\n2.png,fake,cat\n3.png,fake,dog\n")
-    refused("audit", table, saying=["--column label=label"])
+    assert [label for label, _ in understood(table)] == ["fake", "fake", "real"]
     assert [label for label, _ in understood(table, columns={"label": "Class"}, ai_class="dog")] == [
         "cat",
         "cat",
         "dog",
     ]
+    table.write_text("path,label,class\n1.png,0,cat\n2.png,1,cat\n3.png,1,dog\n")
+    refused("audit", table, saying=["--column label=label"])
     table.write_text("foto,echt\n1.png,real\n2.png,fake\n")
-    refused("audit", table, saying=["--column path=NAME"])
+    assert understood(table) == [("fake", ""), ("real", "")]
     cli("audit", table, "--column", "path=foto", "--column", "label=echt")
     cli("audit", table, "--column", "colour=echt", status=2)
 
 
-def test_sid_set_leaves_out_the_tampered_and_its_validation_shard(png, tmp_path, capsys):
+def test_sid_set_leaves_out_the_tampered_and_its_validation_shard(png, tmp_path):
     (tmp_path / "sid/data").mkdir(parents=True)
     for split, labels in [("train", [0, 1, 2]), ("validation", [1])]:
         images = [{"bytes": png(len(split) + n), "path": None} for n in labels]
@@ -146,8 +148,8 @@ def test_sid_set_leaves_out_the_tampered_and_its_validation_shard(png, tmp_path,
             pa.table(columns | {"width": labels, "height": labels}),
             tmp_path / f"sid/data/{split}-00000-of-00001.parquet",
         )
-    assert reading.training_set(tmp_path / "sid", Hints()).rows["id"].tolist() == ["train0", "train1"]
-    assert "1 tampered images are left out" in capsys.readouterr().out
+    dataset = reading.training_set(tmp_path / "sid", Hints())
+    assert dataset.rows["id"].tolist() == ["train0", "train1"] and "tampered" in dataset.notes[0]
     assert reading.images(tmp_path / "sid").rows["id"].tolist() == ["validation1"]
 
 
@@ -248,14 +250,14 @@ def test_labels_keep_their_leading_zeros_and_ids_survive_a_spreadsheet(cli, draw
     assert pd.read_csv(tmp_path / "out.csv", dtype=str).to_numpy().tolist() == [["4.0", "01"], ["2.0", "02"]]
 
 
-def test_a_test_split_under_any_usual_name_is_left_out_aloud(tree, capsys):
+def test_a_test_split_under_any_usual_name_is_left_out_aloud(tree):
     root = tree(*(f"{split}_data/{kind}/1.png" for split in ("train", "test") for kind in ("real", "fake")))
     rows = [f"{split}_data/{kind}/1.png,{kind}\n" for split in ("train", "test") for kind in ("real", "fake")]
     for tables in [{}, {"labels_train.csv": rows[:2], "labels_test.csv": rows[2:]}, {"all.csv": rows}]:
         for name, own in tables.items():
             (root / name).write_text("path,label\n" + "".join(own))
-        assert reading.training_set(root, Hints()).rows["path"].str[:5].tolist() == ["train"] * 2
-        assert "left out" in capsys.readouterr().out.lower()
+        dataset = reading.training_set(root, Hints())
+        assert dataset.rows["path"].str[:5].tolist() == ["train"] * 2 and ": 2 images (test_data" in dataset.notes[0]
         for name in tables:
             (root / name).unlink()
 

@@ -1,8 +1,12 @@
+from pathlib import Path
+
+import pandas as pd
 import pytest
 
-from folds.classes import find_classes
+from folds.check.task import understand
 from folds.dataset import read_training_set
-from folds.layouts import list_images, list_labelled
+from folds.manifest import Hints, Manifest
+from folds.readers.source import list_images, list_labelled
 
 
 @pytest.fixture
@@ -13,6 +17,11 @@ def tree(tmp_path, draw):
         return tmp_path
 
     return make
+
+
+def classes_of(labels, ai_class=None):
+    rows = pd.DataFrame({"path": [f"{number}.png" for number in range(len(labels))], "label": labels, "generator": ""})
+    return understand(Manifest(Path("data"), rows), Hints(ai_class=ai_class)).classes
 
 
 def test_a_split_tree_gives_only_the_split_asked_for(detection):
@@ -63,7 +72,7 @@ def test_a_test_table_may_hold_only_paths_under_id(tree):
     ("paths", "cause"),
     [
         (["ai/1.png", "real/1.png", "stray.png"], "stray.png must be in a class folder"),
-        (["sd/0_real/1.png", "sd/1_fake/1.png", "gan/1.png"], "gan do not; .* --real-class"),
+        (["sd/0_real/1.png", "sd/1_fake/1.png", "raise/1.png"], "raise do not; .* --real-class"),
         (["ai/sd/1.png", "ai/real/1.png", "real/1.png"], "named both real and AI"),
         (["test/ai/1.png", "test/real/1.png"], "no train split"),
         (["real/coco/1.png", "real/bsds/1.png"], "only one class"),
@@ -87,33 +96,44 @@ def test_a_tree_that_would_be_misread_is_refused(tree, paths, cause):
         ("real", "midjourney"),
         ("unsplash", "AI-generated"),
         ("human_generated", "ai_generated"),
+        ("training_real", "training_fake"),
+        ("Celeb-real", "Celeb-synthesis"),
+        ("photos", "leonardo_ai"),
+        ("portraits", "fake_portraits"),
+        ("Real Faces", "AI-Generated Human Faces"),
+        ("0", "6"),
     ],
 )
 def test_ai_is_the_positive_class(real, ai):
-    assert find_classes([ai, real], {}, "data", None).labels == [real, ai]
+    assert classes_of([ai, real]).labels == [real, ai]
 
 
 @pytest.mark.parametrize("labels", [["unsplash", "midjourney"], ["1", "2"]])
 def test_unclear_names_need_the_flag(labels):
     with pytest.raises(ValueError, match="--ai-class"):
-        find_classes(labels, {}, "data", None)
-    assert find_classes(labels, {}, "data", labels[0]).labels == labels[::-1]
+        classes_of(labels)
+    assert classes_of(labels, labels[0]).labels == labels[::-1]
+
+
+@pytest.mark.parametrize("labels", [["leonardo_ai", "midjourney"], ["RealVisXL", "flux1"], ["ai_a", "ai_b"]])
+def test_two_generators_are_attribution(labels):
+    assert not classes_of(labels).detection and classes_of(labels).real == []
 
 
 def test_numeric_classes_keep_their_order():
-    assert find_classes(["10", "2", "1.0", "1", "2E+00"], {}, "data", None).labels == ["1", "2", "10"]
+    assert classes_of(["10", "2", "1.0", "1", "2E+00"]).labels == ["1", "2", "10"]
 
 
 @pytest.mark.parametrize("labels", [["0", "1", "#DIV/0!"], ["real", "ai", "NaN"]])
 def test_a_missing_value_is_no_class(labels):
     with pytest.raises(ValueError, match=f"{labels[2]}' is no label"):
-        find_classes(labels, {}, "data", None)
+        classes_of(labels)
 
 
 def test_a_generator_with_real_in_its_name_is_not_the_real_class():
-    assert find_classes(["RealVisXL", "PhotoMaker", "flux"], {}, "data", None).real == []
-    assert find_classes(["Real-ESRGAN", "real_coco", "real faces"], {}, "data", None).real == [0, 2]
-    assert find_classes(["RealVisXL", "Real photos", "flux"], {}, "data", None).real == [1]
+    assert classes_of(["RealVisXL", "PhotoMaker", "flux"]).real == []
+    assert classes_of(["Real-ESRGAN", "real_coco", "real faces"]).real == [0, 2]
+    assert classes_of(["RealVisXL", "Real photos", "flux"]).real == [1]
 
 
 @pytest.mark.parametrize(
@@ -125,9 +145,9 @@ def test_predictions_left_among_class_folders_are_not_taken_for_labels(tree, fir
     (root / "out.csv").write_text(
         f"image_path,label\n{first}/1.png,{guess}\n{second}/2.png,{guess}\n{first}/3.png,{right}\n"
     )
-    with pytest.raises(ValueError, match=r"out\.csv labels .*1\.png .* against its folder"):
-        list_labelled(root, "test")
-    assert list_labelled(root / "out.csv", "test").rows["label"].tolist().count(guess) == 2
+    with pytest.raises(ValueError, match=r"out\.csv.*\.png.*--column label=folders"):
+        read_training_set(root)
+    assert read_training_set(root / "out.csv").rows["label"].tolist().count(guess) == 2
 
 
 def test_an_image_without_a_suffix_is_not_skipped(tree):
@@ -159,4 +179,4 @@ def test_a_blank_split_mark_is_refused(tree):
 
 
 def test_a_label_is_one_class_however_its_accents_are_encoded():
-    assert len(find_classes(["re\u0301el", "r\u00e9el", "fake"], {}, "data", None)) == 2
+    assert len(classes_of(["re\u0301el", "r\u00e9el", "fake"])) == 2

@@ -6,12 +6,13 @@ import pandas as pd
 import pytest
 
 from folds.classes import Classes
-from folds.layouts import Listing
+from folds.manifest import Manifest
 from submissions.formats import blank_form
 
-DETECTION = Classes(["REAL", "FAKE"], ["REAL", "FAKE"])
-GENERATORS = Classes(["0", "1", "2"], ["sd", "flux", "glide"])
-WITH_REAL = Classes(["flux", "real", "sd"], ["flux", "real", "sd"])
+DETECTION = Classes(["REAL", "FAKE"], ["REAL", "FAKE"], [0])
+ONE_IS_REAL = Classes(["1", "0"], ["real", "fake"], [0])
+GENERATORS = Classes(["0", "1", "2"], ["sd", "flux", "glide"], [])
+WITH_REAL = Classes(["flux", "real", "sd"], ["flux", "real", "sd"], [1])
 SCORES = {2: np.array([[0.75, 0.25], [0.125, 0.875]]), 3: np.array([[0.5, 0.25, 0.25], [0.125, 0.125, 0.75]])}
 
 
@@ -21,7 +22,7 @@ def write(tmp_path):
         like = tmp_path / f"sample{Path(name).suffix}" if sample else None
         if like:
             like.write_text(sample)
-        listing = Listing(
+        listing = Manifest(
             Path("images"), pd.DataFrame({"id": paths, "path": paths, "file": [Path("test", path) for path in paths]})
         )
         form = blank_form(Path(name), listing, classes, values, asked, like)
@@ -54,6 +55,11 @@ def test_json_holds_the_chance_of_ai_wherever_a_class_is_real(write, classes, pr
         (DETECTION, "probabilities", ",label,id\n0,0,test\\x\\007.png\n", ",label,id\n0,0.25,test\\x\\007.png\n"),
         (DETECTION, "probabilities", "id,fake,real\n007,0,0\n", "id,fake,real\n007,0.25,0.75\n"),
         (DETECTION, "labels", "name,guess\nNA,fake\n007,fake\n", "name,guess\nNA,fake\n007,real\n"),
+        (DETECTION, "probabilities", "id,is_real\n007,0.5\n", "id,is_real\n007,0.75\n"),
+        (DETECTION, "probabilities", "id,prob_real\n007,0.5\n", "id,prob_real\n007,0.75\n"),
+        (DETECTION, "labels", "id,is_real\nNA,0\n007,0\n", "id,is_real\nNA,0\n007,1\n"),
+        (ONE_IS_REAL, "labels", "id,label\nNA,0\n007,0\n", "id,label\nNA,0\n007,1\n"),
+        (ONE_IS_REAL, "labels", "id,is_ai\nNA,False\n007,False\n", "id,is_ai\nNA,True\n007,False\n"),
         (GENERATORS, "labels", "ID,TARGET\nNA,0\n007,0\n", "ID,TARGET\nNA,2\n007,0\n"),
         (GENERATORS, "labels", "ID,TARGET\nNA,sd\n007,sd\n", "ID,TARGET\nNA,glide\n007,sd\n"),
         (GENERATORS, "probabilities", "id,glide,sd,flux\n007,0,0,0\n", "id,glide,sd,flux\n007,0.25,0.5,0.25\n"),
@@ -94,7 +100,7 @@ def test_an_id_that_fits_two_images_is_refused(write):
     ("probabilities", "cause"), [([[0.5, 0.5], [np.nan, np.nan]], "no finite score for b"), ([[1, 0]], "1 predictions")]
 )
 def test_a_broken_prediction_is_never_written(probabilities, cause):
-    listing = Listing(Path("images"), pd.DataFrame({"id": ["a", "b"], "path": ["a", "b"]}))
+    listing = Manifest(Path("images"), pd.DataFrame({"id": ["a", "b"], "path": ["a", "b"]}))
     form = blank_form(Path("out.csv"), listing, DETECTION, "labels", None, None)
     with pytest.raises(ValueError, match=cause):
         form.fill(np.array(probabilities), np.zeros(len(probabilities), int))

@@ -40,8 +40,8 @@ def test_robust_auc_is_half_clean_and_half_the_other_conditions():
 def test_other_metrics_count_only_the_views_that_stand_for_the_test():
     rows = random_rows(3, 0, conditions=2)
     right = rows.truth == rows.decision
-    assert find_metric("auto", 3)(rows) == right[1::2].mean()
-    assert find_metric("auto", 3, "clean")(rows) == right[::2].mean()
+    assert find_metric("auto", False)(rows) == right[1::2].mean()
+    assert find_metric("auto", False, "clean")(rows) == right[::2].mean()
 
 
 def test_more_views_of_the_same_images_do_not_narrow_the_interval():
@@ -56,6 +56,6 @@ def test_a_generator_is_scored_against_the_other_class():
     truth, zeros = np.array([0, 0, 1, 1, 1, 1]), np.zeros(6, int)
     rows = Predictions(truth, zeros, np.arange(6), np.stack([1 - ai, ai], 1), (ai > 0.5).astype(int))
     names = np.array(["", "", "easy", "easy", "hard", "hard"])
-    card = scorecard(rows, find_metric("auc", 2, "clean"), Classes(["r", "a"], ["r", "a"]), ["clean"], names, 0)
+    card = scorecard(rows, find_metric("auc", True, "clean"), Classes(["r", "a"], ["r", "a"], [0]), ["clean"], names, 0)
     found = {name: (part["recall"], part["auc"], part["predicted"]) for name, part in card["generators"].items()}
     assert found == {"r": (1, 0.875, [2, 0]), "easy": (1, 1, [0, 2]), "hard": (0.5, 0.75, [1, 1])}

@@ -16,11 +16,14 @@ import pyarrow.parquet as pq
 from folds import tables
 from folds.decode import MOST_FILE_BYTES, ends_as_image
 from folds.messages import first_sentence, some
-from folds.trees import is_hidden
+from folds.readers.inventory import is_hidden
+from folds.table_files import class_namer
 
 TAR_SUFFIXES = ".tar", ".tar.gz", ".tgz"
 IMAGE_COLUMNS = "image", "image_data", "img", "image_bytes", "png", "jpg"
 LONGEST_FIELD = 1000
+# A column of the shards' table, since shards too may lie in class folders.
+SHARD_FOLDER = "shard_folder"
 
 
 @dataclass(frozen=True)
@@ -39,24 +42,19 @@ def read_shard(file: Path, image_column: str | None = None) -> Iterator[Record]:
 def is_shard(file: Path) -> bool:
     """A tar is WebDataset if its images come with side files of the same name, and otherwise just an archive."""
     if not file.name.lower().endswith(TAR_SUFFIXES):
-        return file.suffix.lower() == ".parquet"
+        return file.suffix.lower() == ".parquet" and _may_hold_images(file)
     with contextlib.suppress(tarfile.TarError, EOFError):
         return any(len(set(map(ends_as_image, files))) == 2 for _, files in islice(_samples(file), 3))
     return False
 
 
-def as_label_table(fields: pd.DataFrame, paths: pd.Series, path_column: str) -> pd.DataFrame:
-    """The records' fields as a table that the usual reader understands. `paths` are where their images were put."""
-    by_key = {tables.column_key(name): name for name in fields}
+def as_table(fields: pd.DataFrame, path_column: str) -> pd.DataFrame:
+    """The records' fields, indexed by where their images were put, as a table that the usual reader understands."""
+    by_key, paths = {tables.column_key(name): name for name in fields}, fields.index.to_series()
     naming = [by_key[key] for key in map(tables.column_key, tables.ID_COLUMNS + tables.PATH_COLUMNS) if key in by_key]
     ids = next((fields[name] for name in naming if fields[name].is_unique and fields[name].ne("").all()), paths)
-    table = fields.drop(columns=naming).assign(id=ids, **{path_column: paths})
-    if "model" in table and by_key.keys().isdisjoint(map(tables.column_key, tables.LABEL_COLUMNS)):
-        # DRAGON has fakes only, and its models share their prompts.
-        table = table.assign(label=table["model"], group=table.get("group", table.get("prompt", "")))
-    if {"img_id", "width", "height", "label"} <= set(fields) and set(table["label"]) <= {"0", "1", "2"}:
-        table["tampered"] = table["label"] == "2"  # SID_Set's photos of which only a part was generated
-    return table
+    replaced = [by_key[key] for key in {"id", tables.column_key(path_column)} if key in by_key]
+    return fields.drop(columns=replaced).assign(id=ids, **{path_column: paths})
 
 
 def _parquet(file: Path, image_column: str | None) -> Iterator[Record]:
@@ -64,15 +62,21 @@ def _parquet(file: Path, image_column: str | None) -> Iterator[Record]:
         schema = table.schema_arrow
         image = _image_column(file, [column.name for column in schema if _holds_bytes(column.type)], image_column)
         plain = [column.name for column in schema if not column.type.num_fields and not _holds_bytes(column.type)]
-        # The hub stores a class as a number, and its name only here. Its 0 is as often `fake` as `real`.
-        features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
-        names = {name: dict(enumerate(features[name].get("names", []))) for name in plain if name in features}
+        with_names = class_namer(schema)
         for batch in table.iter_batches(16, columns=[image, *plain]):
             for row in batch.to_pylist():
                 stored = row.pop(image)
                 stored = stored if isinstance(stored, dict) else {"bytes": stored}
-                fields = {name: _text(names.get(name, {}).get(value, value)) for name, value in row.items()}
+                fields = {name: _text(value) for name, value in with_names(row).items()}
                 yield Record(stored["bytes"] or b"", {"file_name": stored.get("path") or ""} | fields)
+
+
+def _may_hold_images(file: Path) -> bool:
+    """Without a column of bytes, it is a table of paths. A damaged file is named when it is read."""
+    try:
+        return any(_holds_bytes(column.type) for column in pq.read_schema(file))
+    except (pa.ArrowException, OSError):
+        return True
 
 
 def _holds_bytes(kind: Any) -> bool:
@@ -85,7 +89,7 @@ def _image_column(file: Path, candidates: list[str], asked: str | None) -> str:
     usual = [name for name in candidates if name.lower() in IMAGE_COLUMNS] or candidates
     found = [name for name in candidates if name.lower() == asked.lower()] if asked else usual
     if len(found) != 1:
-        advice = f"choose one of {some(candidates)} with --column path=NAME" if candidates else "save it as CSV"
+        advice = f"choose one of {some(candidates)} with --column path=NAME"
         raise ValueError(f"{file} has no single column of image bytes; {advice}")
     return found[0]
 

@@ -1,10 +1,9 @@
-"""What every layout is read into, and what a user can say where a layout is ambiguous."""
+"""The names by which a data set marks its own training and test splits."""
 
+import functools
 import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import pandas as pd
 
@@ -14,35 +13,9 @@ SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
     "test": ("test", "testing", "val", "valid", "validation", "eval", "holdout", "solution"),
 }
 SPLIT_OF = {word: split for split, words in SPLIT_NAMES.items() for word in words}
-ROLES = "path", "id", "label", "generator"
 
 
-@dataclass(frozen=True)
-class Listing:
-    """Images as rows of `id`, `path` (as the user knows it) and `file`; if labelled, `label`, `generator`, `group`.
-
-    `notes` say what was left out, and why.
-    """
-
-    source: Path
-    rows: pd.DataFrame
-    class_names: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Hints:
-    """`--group`, `--ai-class`, `--real-class` and `--column`."""
-
-    group: str | None = None
-    ai_class: str | None = None
-    real_classes: list[str] = field(default_factory=list)
-    columns: dict[str, str] = field(default_factory=dict)
-
-
-NO_HINTS = Hints()
-
-
+@functools.lru_cache(maxsize=100_000)
 def split_word(name: str) -> str:
     """The word, if any, by which a name such as `labels_test`, `trainSet` or `validation-00001` marks a split.
 
@@ -50,11 +23,8 @@ def split_word(name: str) -> str:
     """
     for step in reversed(re.split(r"[/\\]", name)):
         words = re.split(r"[^a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", step).lower())
-        found = [
-            word
-            for word in (re.sub(r"(?<=.)(set|data|labels|images)$", "", each) for each in words)
-            if word in SPLIT_OF
-        ]
+        stems = (re.sub(r"(?<=.)(set|data|labels?|images|list)$", "", word) for word in words)
+        found = [stem for stem in stems if stem in SPLIT_OF]
         if len({SPLIT_OF[word] for word in found}) == 1:
             return found[0]
     return ""
@@ -64,12 +34,16 @@ def split_of(name: str) -> str:
     return SPLIT_OF.get(split_word(name), "")
 
 
-def held_out_marks(paths: pd.Series, on_its_own: bool) -> pd.Series:
-    """For each relative path of an image, the word by which a folder above it is a test split, or a blank.
+def folders_of(paths: pd.Series) -> pd.Series:
+    return pd.Series([path.rpartition("/")[0] for path in paths], paths.index, object)
 
-    `coco_val` is a split only beside a training folder. With `on_its_own`, a plain `val` always is.
+
+def held_out_marks(paths: pd.Series, on_its_own: bool) -> pd.Series:
+    """For each relative path, the word by which a folder above it is a test split, or a blank.
+
+    `photos_val` is a split only beside a training folder. With `on_its_own`, a plain `val` always is.
     """
-    folders = paths.str.rpartition("/")[0]
+    folders = folders_of(paths)
     unique = folders.unique().tolist()
     has_training = {above for folder in unique for above, step in _steps(folder) if split_of(step) == "train"}
 
@@ -92,10 +66,5 @@ def choose_split(marks: pd.Series, split: Split) -> pd.Series:
     held_out = marks.isin(SPLIT_NAMES["test"])
     if split == "train":
         return ~held_out
-    return next(rows for rows in (marks.str.startswith("test"), held_out, ~held_out) if rows.any())
-
-
-def inherit(given: Hints, earlier: dict[str, Any]) -> Hints:
-    """What a command does not say stays as it was, and a blank clears it."""
-    both = earlier | {key: value for key, value in asdict(given).items() if value not in (None, [], {})}
-    return Hints(**{key: value for key, value in both.items() if value not in ("", [""])})
+    choices = marks.isin(("test", "testing", "solution")), held_out
+    return next((rows for rows in choices if rows.any()), ~held_out)
