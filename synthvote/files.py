@@ -1,10 +1,9 @@
 """Files and folders that appear whole or not at all."""
 
+import contextlib
 import hashlib
 import json
 import os
-import shutil
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -13,8 +12,10 @@ from typing import Any, Literal
 
 import numpy as np
 import platformdirs
+from filelock import FileLock
 
 from folds.tables import as_csv
+from synthvote.drafts import ANY_DRAFT, clear_drafts, draft_name, remove
 
 MOST_SYNCED = 1000
 
@@ -23,11 +24,15 @@ MOST_SYNCED = 1000
 def staged(target: Path, locked: bool = False) -> Iterator[Path]:
     """A hidden path beside `target`. The file or folder made there takes its place only if the block succeeds.
 
-    If the caller has `locked` the target, the path is always the same, and so what a killed process left is cleared.
+    Drafts that dead processes left in the same folder are cleared first. If the caller has `locked` the target, the
+    path is always the same instead, which clears its last draft without listing what may be a huge folder.
     """
-    draft = target.with_name(f".{target.name[:100] if locked else uuid.uuid4().hex[:12]}.partial")
+    draft = target.with_name(f".{target.name[:100]}.partial" if locked else draft_name())
     try:
-        _remove(draft)
+        if locked:
+            remove(draft)
+        else:
+            clear_drafts(target.parent)
         target.parent.mkdir(parents=True, exist_ok=True)
         yield draft
         _sync(draft)
@@ -37,7 +42,7 @@ def staged(target: Path, locked: bool = False) -> Iterator[Path]:
             raise
         raise OSError(f"cannot write {target}: {error.strerror}") from error
     finally:
-        _remove(draft)
+        remove(draft)
 
 
 def _sync(draft: Path) -> None:
@@ -48,13 +53,6 @@ def _sync(draft: Path) -> None:
     for file in files:
         with file.open("rb+") as handle:
             os.fsync(handle.fileno())
-
-
-def _remove(draft: Path) -> None:
-    if draft.is_dir():
-        shutil.rmtree(draft)
-    elif draft.exists():
-        draft.unlink()
 
 
 def nearest_existing(path: Path) -> Path:
@@ -101,6 +99,16 @@ def user_folder(kind: Literal["cache", "settings"]) -> Path:
     if home := os.environ.get("SYNTHVOTE_HOME"):
         return Path(home) / kind
     return (platformdirs.user_cache_path if kind == "cache" else platformdirs.user_config_path)("synthvote")
+
+
+def clear_cache_drafts() -> None:
+    """Remove what killed commands left in the user's cache, such as half of an unpacked archive."""
+    for folder in {draft.parent for draft in user_folder("cache").glob(f"*/{ANY_DRAFT}")}:
+        if (lock := folder / ".lock").exists():  # whoever writes into this folder holds it
+            with contextlib.suppress(OSError), FileLock(lock).acquire(blocking=False):
+                clear_drafts(folder, locked=True)
+        else:
+            clear_drafts(folder)
 
 
 def file_stamp(file: Path) -> str:

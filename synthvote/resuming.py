@@ -1,22 +1,22 @@
-"""Unfinished work in the run's `cache/`: a fold's last epoch, a table of features, and an inference's scores."""
+"""Unfinished work, kept for the next try: a fold's last epoch, a table of features, and an inference's scores."""
 
 import contextlib
 import errno
-import json
 import os
 import shutil
 import time
 import uuid
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
-from safetensors import SafetensorError, safe_open
 
 from models.snapshots import Keeper, Snapshot
+from synthvote.console import say
 from synthvote.files import staged, write_arrays, write_json
-from synthvote.run_folder import read_json
+from synthvote.run_folder import Damaged, read_json
+from synthvote.tensor_files import read_tensors, write_tensors
 
 # Progress is written at most this often, so that it costs next to nothing.
 SECONDS_APART = 30
@@ -39,41 +39,53 @@ class FoldKeeper(Keeper):
         self.file, self.leads, self.pace = file, leads, _Pace()
 
     def last(self) -> Snapshot | None:
-        if not self.leads:
+        if not self.leads or not self.file.exists():
             return None
-        with contextlib.suppress(OSError, SafetensorError), safe_open(self.file, "pt") as saved:
-            return Snapshot(safetensors.torch.load(self.file.read_bytes()), json.loads(saved.metadata()["facts"]))
-        return None
+        try:
+            tensors, facts, _ = read_tensors(self.file)
+        except Damaged as damage:
+            say(f"{damage.problem}, so its fold starts from the first epoch")
+            return None
+        # Copies, since Windows cannot replace a mapped file.
+        return Snapshot({name: tensor.clone() for name, tensor in tensors.items()}, facts)
 
     def offer(self, take: Callable[[], Snapshot]) -> None:
         if self.leads and self.pace.is_due():
-            tensors, facts = take()
-            tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-            with staged(self.file, locked=True) as draft:
-                draft.write_bytes(safetensors.torch.save(tensors, {"facts": json.dumps(facts)}))
+            with staged(self.file) as draft:
+                write_tensors(draft, *take())
 
 
 class FeatureFile:
-    """A table on disk, with a note of how many of its rows are safely there."""
+    """A table on disk, with a note of how many of its rows are safely there, and their checksum."""
 
     def __init__(self, file: Path, rows: Callable[[], int], width: int) -> None:
         self.note, self.pace = file.with_suffix(".json"), _Pace()
         try:
-            self.done, self.table = read_json(self.note)["done"], np.load(file, mmap_mode="r+")
+            self.table, self.done, self.checksum = _read_features(file, read_json(self.note))
+            return
         except (OSError, ValueError, KeyError, EOFError):  # missing or damaged, and only a cache
-            file.unlink(missing_ok=True)
             self.note.unlink(missing_ok=True)
-            with staged(file, locked=True) as draft:
-                np.lib.format.open_memmap(draft, "w+", np.float16, (rows(), width))
-                _claim_space(draft)
-            self.done, self.table = 0, np.load(file, mmap_mode="r+")
+        file.unlink(missing_ok=True)  # only here has the error let go of the map, which Windows needs
+        with staged(file) as draft:
+            np.lib.format.open_memmap(draft, "w+", np.float16, (rows(), width))
+            _claim_space(draft)
+        self.table, self.done, self.checksum = np.load(file, mmap_mode="r+"), 0, 0
 
     def append(self, block: np.ndarray) -> None:
-        self.table[self.done : self.done + len(block)] = block
-        self.done += len(block)
+        added = self.table[self.done : self.done + len(block)]
+        added[:] = block
+        self.done, self.checksum = self.done + len(block), zlib.crc32(added.data, self.checksum)
         if self.pace.is_due() or self.done == len(self.table):
             self.table.flush()
-            write_json(self.note, {"done": self.done})
+            write_json(self.note, {"done": self.done, "checksum": self.checksum})
+
+
+def _read_features(file: Path, note: dict[str, int]) -> tuple[np.memmap, int, int]:
+    table = np.load(file, mmap_mode="r+")
+    checksum = zlib.crc32(table[: note["done"]].data)
+    if note.get("checksum", checksum) != checksum:  # format 3 noted none
+        raise ValueError(f"{file} is damaged")
+    return table, note["done"], checksum
 
 
 def _claim_space(file: Path) -> None:

@@ -1,11 +1,15 @@
 """The run folder: where each piece of a run lies, and how it is read. docs/run-folder.md describes the files."""
 
+import errno
 import json
+import os
+import shlex
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -13,12 +17,23 @@ import pandas as pd
 from filelock import FileLock
 
 from folds.classes import Classes
-from synthvote.files import digest, write_json
+from synthvote.drafts import clear_drafts
+from synthvote.files import digest, user_folder, write_json
 
-FORMAT = 3
+FORMAT, OLDEST_FORMAT = 4, 3
 MEMBER_NAME = r"^\w[\w-]*$"
 RECORD_KEYS = {"asked", "data", "root", "equaliser", "second_folds", "folds_digest"}
 RECIPE_KEYS = {"members", "folds", "seed", "metric", "views", "vote_on", "trials", "false_positive_rate"}
+# The top folders of a Google Drive, as Colab and Drive for desktop mount it.
+GOOGLE_DRIVE_FOLDERS = {"MyDrive", "My Drive", "Shareddrives", "Shared drives", ".shortcut-targets-by-id"}
+
+
+class Damaged(OSError):
+    """A file of a run is missing or damaged. `remedy` is for a user who has no copy of it."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(f"{problem}; restore it, or {remedy}")
+        self.problem = problem
 
 
 @dataclass(frozen=True)
@@ -56,11 +71,14 @@ class RunFolder:
     def fast_plans(self) -> list[Path]:
         return [file for file in self.fast_folder.glob("*.json") if file.stem != "evaluation"]
 
+    def member_folder(self, member: str) -> Path:
+        return self.path / "members" / member
+
     def trunk_file(self, member: str) -> Path:
-        return self.path / "members" / member / "trunk.safetensors"
+        return self.member_folder(member) / "trunk.safetensors"
 
     def fold_folder(self, member: str, fold: int) -> Path:
-        return self.path / "members" / member / f"fold{fold}"
+        return self.member_folder(member) / f"fold{fold}"
 
     def top_file(self, member: str, fold: int) -> Path:
         return self.fold_folder(member, fold) / "model.safetensors"
@@ -77,8 +95,16 @@ class RunFolder:
     def guests(self) -> list[str]:
         return sorted(file.stem for file in self.path.glob("guests/*.npz"))
 
+    @property
+    def scratch_folder(self) -> Path:
+        """For features and snapshots. Never on a Google Drive, where deleted files go on using the quota."""
+        place = self.path.resolve()
+        if GOOGLE_DRIVE_FOLDERS.intersection(place.parts):
+            return user_folder("cache") / "scratch" / digest(os.fsencode(place))
+        return self.path / "cache"
+
     def progress_folder(self, member: str) -> Path:
-        return self.cache_file(f"progress.{member}")
+        return self.scratch_folder / f"progress.{member}"
 
     def cache_file(self, name: str) -> Path:
         return self.path / "cache" / name
@@ -92,18 +118,23 @@ class RunFolder:
             raise FileNotFoundError(f"{self.path} holds no run; train first: synthvote train DATA --run {self.path}")
         record = read_json(self.record_file)
         with reading(self.record_file, TypeError):
-            newer = record["format"] > FORMAT
-            if record["format"] == FORMAT:
+            found = record["format"]
+            if OLDEST_FORMAT <= found <= FORMAT:
+                record = migrate(record)
                 if lacking := (RECORD_KEYS - record.keys()) | (RECIPE_KEYS - set(record["recipe"])):
                     raise KeyError(lacking)
                 Classes(**record["classes"])
                 return record
-        remedy = "it is from a newer synthvote, so upgrade" if newer else "train again in another folder"
+        remedy = "it is from a newer synthvote, so upgrade" if found > FORMAT else "train again in another folder"
         raise ValueError(
-            f"{self.record_file} has format {record['format']} and this synthvote reads {FORMAT}; {remedy}"
+            f"{self.record_file} has format {found} and this synthvote reads {OLDEST_FORMAT} to {FORMAT}; {remedy}"
         )
 
     def save_record(self, record: dict[str, Any]) -> None:
+        """Every command that trains or merges passes here, so this also clears what killed ones left in the run."""
+        folders = [*self.path.glob("*/"), *self.path.glob("members/*/"), *self.path.glob("cache/*/")]
+        for folder in [*folders, *self.scratch_folder.glob("progress.*/*/")]:
+            clear_drafts(folder)
         write_json(self.record_file, {"format": FORMAT} | record)
 
     def is_bundle(self) -> bool:
@@ -131,20 +162,43 @@ class RunFolder:
         return [root / path for path in self.folds()["path"]]
 
     def finished_folds(self, member: str) -> list[int]:
-        folders = (self.path / "members" / member).glob("fold*")
+        """Those that have a folder, even a damaged one: damage must be named, and not change the vote."""
+        folders = self.member_folder(member).glob("fold*")
         return sorted(int(number) for folder in folders if (number := folder.name.removeprefix("fold")).isdecimal())
 
+    def history(self, member: str, fold: int) -> dict[str, Any]:
+        history = read_json(file := self.history_file(member, fold))
+        with reading(file):
+            if lacking := {"seconds", "parameters", "epochs"} - history.keys():
+                raise KeyError(lacking)
+        return history
+
     def parameters(self, member: str) -> int:
-        with reading(file := self.history_file(member, 0)):
-            return read_json(file)["parameters"]
+        return self.history(member, 0)["parameters"]
 
     def training_seconds(self, member: str) -> float:
-        return sum(read_json(self.history_file(member, fold))["seconds"] for fold in self.finished_folds(member))
+        return sum(self.history(member, fold)["seconds"] for fold in self.finished_folds(member))
 
     def out_of_fold(self, member: str, fold: int, second: bool = False) -> dict[str, np.ndarray]:
         """Per validation view: its `row` of folds.csv, its `condition`, and `logits` averaged over flips."""
-        with reading(file := self.logits_file(member, fold, second)), np.load(file) as saved:
+        file = self.logits_file(member, fold, second)
+        # The zip's own checksums notice damage. NumPy would leave a file that it cannot read open.
+        with reading(file, RuntimeError, TokenError), file.open("rb") as handle, np.load(handle) as saved:
             return {name: saved[name] for name in ("row", "condition", "logits")}
+
+    def how_to_train(self, member: str) -> str:
+        """Advice for a member whose files are damaged. A bundle has no folds to train on."""
+        if not self.folds_file.exists():
+            return "export the bundle again"
+        return f"run `synthvote train DATA --run {shlex.quote(str(self.path))} --backbone {member}`"
+
+
+def migrate(record: dict[str, Any]) -> dict[str, Any]:
+    """An older format's `run.json` as today's format has it. Only in memory: reading never changes a run."""
+    if record["format"] == 3:
+        # Its weights have no digests, and are read without.
+        record = record | {"format": 4}
+    return record
 
 
 @contextmanager
@@ -154,9 +208,28 @@ def reading(file: Path, *also: type[Exception]) -> Iterator[None]:
     try:
         yield
     except signs as error:
+        # A denied or disconnected read says nothing about the file, and must not lead to its being replaced.
+        if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.ENOTDIR, errno.EINVAL):
+            raise OSError(f"cannot read {file}: {error.strerror}") from error
         state = "damaged" if file.exists() else "missing"
-        remedy = "delete its folder and train again" if "members" in file.parts[-4:-1] else "start another run"
-        raise OSError(f"{file} is {state}; restore it, or {remedy}") from error
+        raise Damaged(f"{file} is {state}", _remedy(file)) from error
+
+
+def _remedy(file: Path) -> str:
+    """The cheapest way to get the file again."""
+    if file.name in ("trunk.safetensors", "model.safetensors", "oof.npz", "second.npz", "history.json"):
+        member = file.parent if file.name == "trunk.safetensors" else file.parent.parent
+        if member.parent.name == "members":
+            return RunFolder(member.parent.parent).how_to_train(member.name)
+    if file.name == "validation.npz":
+        return f"delete it and run `synthvote tune --run {shlex.quote(str(file.parent))}`"
+    if file.name == "audit.json":
+        return f"run `synthvote train DATA --run {shlex.quote(str(file.parent))}`"
+    if file.parent.name == "guests" and file.suffix == ".npz":
+        return "delete it and `synthvote add` those predictions again"
+    if file.name in ("ensemble.json", "score.json") and not RunFolder(file.parent).folds_file.exists():
+        return "export the bundle again"
+    return "start another run"
 
 
 def read_json(file: Path) -> dict[str, Any]:

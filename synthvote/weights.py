@@ -2,10 +2,7 @@
 
 import contextlib
 import copy
-from pathlib import Path
 
-import safetensors.torch
-from safetensors import SafetensorError
 from torch import nn
 
 from models.backbones import fetch_weights
@@ -14,7 +11,8 @@ from models.device import Device
 from models.inference import Member
 from models.settings import MemberSettings
 from synthvote.budget.clock import Clock
-from synthvote.run_folder import RunFolder, reading
+from synthvote.run_folder import Damaged, RunFolder
+from synthvote.tensor_files import TensorFile, read_facts, read_tensors
 
 
 def download(settings: MemberSettings, clock: Clock | None) -> None:
@@ -24,14 +22,52 @@ def download(settings: MemberSettings, clock: Clock | None) -> None:
             fetch_weights(settings.backbone)
 
 
-def save_weights(module: nn.Module, file: Path) -> None:
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
-    file.write_bytes(safetensors.torch.save(tensors))
+def read_trunk(run: RunFolder, name: str) -> TensorFile:
+    try:
+        return read_tensors(run.trunk_file(name))
+    except Damaged as damage:
+        if run.is_bundle() or any(trunks_trained_on(run, name)):
+            raise
+        raise lost_trunk(run, name, damage.problem) from damage
 
 
-def load_weights(module: nn.Module, file: Path) -> None:
-    with reading(file, SafetensorError, RuntimeError):
-        module.load_state_dict(safetensors.torch.load_file(file))
+def read_top(run: RunFolder, name: str, fold: int, trunk: str) -> TensorFile:
+    """`trunk` is the digest of the trunk that it is to stand on."""
+    top = read_tensors(file := run.top_file(name, fold))
+    if top.facts.get("trunk", trunk) != trunk:
+        raise Damaged(f"{file} was trained on another trunk than {run.trunk_file(name)}", run.how_to_train(name))
+    return top
+
+
+def trunks_trained_on(run: RunFolder, name: str) -> set[str | None]:
+    """The digests of the trunk that the folds' models name. None stands for a model of format 3, which names none."""
+    digests = set()
+    for fold in run.finished_folds(name):
+        with contextlib.suppress(Damaged):
+            digests.add(read_facts(run.top_file(name, fold)).get("trunk"))
+    return digests
+
+
+def lost_trunk(run: RunFolder, name: str, problem: str) -> Damaged:
+    """For a trunk that training cannot make again. The folds are the user's to give up, since a copy may exist."""
+    return Damaged(problem, f"delete {run.member_folder(name)} and {run.how_to_train(name)}")
+
+
+def check_weights(run: RunFolder, name: str) -> None:
+    """Name the first of a member's weight files that is missing or damaged, without building its model."""
+    trunk = read_trunk(run, name).digest
+    for fold in run.finished_folds(name):
+        read_top(run, name, fold, trunk)
+
+
+def load_weights(module: nn.Module, saved: TensorFile, run: RunFolder, name: str) -> None:
+    try:
+        module.load_state_dict(saved.tensors)
+    except RuntimeError as error:
+        raise ValueError(
+            f"the weights in {run.member_folder(name)} do not fit their backbone; install the timm that "
+            f"{run.record_file} names, or delete that folder and {run.how_to_train(name)}"
+        ) from error
 
 
 def scoring_settings(run: RunFolder, name: str) -> MemberSettings:
@@ -44,10 +80,11 @@ def load_member(run: RunFolder, name: str, device: Device) -> Member:
     recipe = run.record()["recipe"]
     settings = scoring_settings(run, name)
     trunk, blank = blank_detector(settings, len(run.classes()))
-    load_weights(trunk, run.trunk_file(name))
+    saved = read_trunk(run, name)
+    load_weights(trunk, saved, run, name)
     tops = [copy.deepcopy(blank) for _ in range(recipe["folds"])]
     for fold, top in enumerate(tops):
-        load_weights(top, run.top_file(name, fold))
+        load_weights(top, read_top(run, name, fold, saved.digest), run, name)
     for top in tops:  # heads stay in float32
         device.place_frozen(top.stages)
         device.place(top)

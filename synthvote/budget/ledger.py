@@ -26,3 +26,11 @@ class Ledger:
     def counts(self, member: str, fold: int) -> bool:
         """Whether the member may vote on this fold's rows in `final_score`."""
         return member not in self.bought or member in self.earned.get(str(fold), [])
+
+    def restrict(self, member: str, folds: list[int]) -> None:
+        """Make the member an upgrade that has earned just these folds."""
+        if member not in self.bought:
+            self.bought.append(member)
+        self.earned = {fold: [name for name in names if name != member] for fold, names in self.earned.items()}
+        for fold in folds:
+            self.earned.setdefault(str(fold), []).append(member)

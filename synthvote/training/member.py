@@ -16,12 +16,15 @@ from models.dataset import TrainingSet
 from models.team import ALONE, Team
 from models.trainer import TrainedFold, Trainer
 from synthvote.console import duration, say
+from synthvote.drafts import clear_drafts, remove
 from synthvote.files import staged
 from synthvote.resuming import FeatureFile, FoldKeeper
-from synthvote.run_folder import RunFolder
+from synthvote.run_folder import Damaged, RunFolder
+from synthvote.tensor_files import read_tensors, tensor_digest, write_tensors
+from synthvote.training.checks import find_damage
 from synthvote.training.machine import feature_room
 from synthvote.training.planning import Plan, member_stamp
-from synthvote.weights import load_weights, save_weights
+from synthvote.weights import load_weights, lost_trunk, trunks_trained_on
 
 
 def train_member(
@@ -29,16 +32,20 @@ def train_member(
 ) -> None:
     """The members that come `later` get their share of the pixels that this one prepares.
 
-    Without `wait`, whatever another process is working on is passed over.
+    Finished folds are kept unless they are damaged. Without `wait`, what another process is working on is passed over.
     """
     name, team, started = trainer.name, trainer.device.team, time.perf_counter()
     stamp = member_stamp(plan.record, name)
     cache = run.progress_folder(name) / stamp
     trainer.data.images.expect(trainer.settings, len(folds), [plan.recipe.members[other] for other in later])
-    _settle_trunk(run, trainer, stamp)
+    trunk = _settle_trunk(run, trainer, stamp)
+
+    def is_done(fold: int) -> bool:
+        return fold in run.finished_folds(name) and not find_damage(run, name, fold, trunk)
+
     if trainer.settings.frozen:
         with _turn(run, f"features.{name}", team, wait) as ours:
-            if not ours or team.leaders(set(folds) <= set(run.finished_folds(name))):
+            if not ours or team.leaders(team.leads and all(map(is_done, folds))):
                 return
             _extract_features(cache / "features.npy", trainer, plan)
         if not team.leads:  # heads are too small to share
@@ -47,8 +54,8 @@ def train_member(
     shared_seconds = (time.perf_counter() - started) / len(folds)
     for position, fold in enumerate(folds, 1):
         with _turn(run, f"fold{fold}.{name}", team, wait) as ours:
-            if ours and team.leaders(fold not in run.finished_folds(name)):
-                _train_fold(run, trainer, fold, cache, shared_seconds, folds_left=len(folds) - position)
+            if ours and team.leaders(team.leads and _needs_training(run, name, fold, trunk)):
+                _train_fold(run, trainer, fold, trunk, cache, shared_seconds, folds_left=len(folds) - position)
     del trainer.features  # Windows cannot delete a mapped file
     if len(run.finished_folds(name)) == plan.recipe.folds:
         shutil.rmtree(cache.parent, ignore_errors=True)
@@ -65,18 +72,58 @@ def _turn(run: RunFolder, name: str, team: Team, wait: bool) -> Iterator[bool]:
         yield team.leaders(ours)
 
 
-def _settle_trunk(run: RunFolder, trainer: Trainer, stamp: str) -> None:
-    """All folds must stand on the same one, even if the hub's weights have changed meanwhile."""
-    name = trainer.name
+def _needs_training(run: RunFolder, name: str, fold: int, trunk: str) -> bool:
+    if fold not in run.finished_folds(name):
+        return True
+    if damage := find_damage(run, name, fold, trunk):
+        say(f"{damage.problem}, so {name} fold {fold} is trained again")
+    return damage is not None
+
+
+def _settle_trunk(run: RunFolder, trainer: Trainer, stamp: str) -> str:
+    """Give the trainer and the run the same trunk, and return its digest.
+
+    All folds must stand on one trunk, even if the hub's weights have changed meanwhile.
+    """
+    name, file = trainer.name, run.trunk_file(trainer.name)
     with run.lock(f"member.{name}"):
         _refuse_if_changed(run, name, stamp)
         for abandoned in set(run.progress_folder(name).glob("*")) - {run.progress_folder(name) / stamp}:
             shutil.rmtree(abandoned, ignore_errors=True)  # of other settings, and maybe gigabytes
-        if run.finished_folds(name):
-            load_weights(trainer.trunk, run.trunk_file(name))
-        else:
-            with staged(run.trunk_file(name), locked=True) as draft:
-                save_weights(trainer.trunk, draft)
+        try:
+            saved, problem = read_tensors(file), f"{file} is not the trunk that its folds were trained on"
+        except Damaged as damage:
+            saved, problem = None, damage.problem
+        needed = trunks_trained_on(run, name)
+        if saved and (saved.digest in needed or needed == {None}):
+            load_weights(trainer.trunk, saved, run, name)
+            return saved.digest
+        fresh = tensor_digest(trainer.trunk.state_dict())
+        if needed and fresh not in needed:
+            raise lost_trunk(run, name, f"{problem}, and today's backbone is not known to have the same weights")
+        if saved and saved.digest == fresh:
+            return fresh
+        if saved and not needed:  # any features and snapshots came from the trunk that is now replaced
+            shutil.rmtree(run.progress_folder(name), ignore_errors=True)
+        del saved  # Windows cannot replace a mapped file
+        with run.lock("plan"), staged(file) as draft:
+            write_tensors(draft, trainer.trunk.state_dict())
+        if needed:
+            say(f"{problem}; it was made again from the same weights, so the finished folds are kept")
+        return fresh
+
+
+@contextmanager
+def staged_fold(run: RunFolder, name: str, fold: int) -> Iterator[Path]:
+    """A folder for a fold's files, which then takes the place of any damaged one.
+
+    The caller holds the `plan` lock, as does every command that writes into a member's folder.
+    """
+    clear_drafts(run.member_folder(name), locked=True)
+    with staged(run.fold_folder(name, fold)) as draft:
+        draft.mkdir()
+        yield draft
+        remove(run.fold_folder(name, fold))
 
 
 def _refuse_if_changed(run: RunFolder, name: str, stamp: str) -> None:
@@ -108,7 +155,7 @@ def _extract_features(file: Path, trainer: Trainer, plan: Plan) -> None:
 
 
 def _train_fold(
-    run: RunFolder, trainer: Trainer, fold: int, cache: Path, shared_seconds: float, folds_left: int
+    run: RunFolder, trainer: Trainer, fold: int, trunk: str, cache: Path, shared_seconds: float, folds_left: int
 ) -> None:
     started, data, name, leads = time.perf_counter(), trainer.data, trainer.name, trainer.device.team.leads
     keepers = [FoldKeeper(cache / f"{kind}{fold}.safetensors", leads) for kind in ("fold", "second")]
@@ -125,10 +172,9 @@ def _train_fold(
         "parameters": trainer.parameters,
         "epochs": result.history,
     }
-    with run.lock("plan"), staged(run.fold_folder(name, fold), locked=True) as draft:
+    with run.lock("plan"), staged_fold(run, name, fold) as draft:
         _refuse_if_changed(run, name, cache.name)
-        draft.mkdir()
-        save_weights(result.top, draft / run.top_file(name, fold).name)
+        write_tensors(draft / run.top_file(name, fold).name, result.top.state_dict(), {"trunk": trunk})
         _save_logits(draft / run.logits_file(name, fold).name, result, data)
         if second:
             _save_logits(draft / run.logits_file(name, fold, second=True).name, second, data)

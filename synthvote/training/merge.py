@@ -1,18 +1,25 @@
 """Members that were trained elsewhere on the same folds, copied into a run."""
 
-import filecmp
 import re
 import shutil
+from dataclasses import asdict
 
+import pandas as pd
+
+from folds.messages import some
+from synthvote.budget.ledger import Ledger
 from synthvote.console import say
 from synthvote.files import staged
 from synthvote.recipe import Recipe
 from synthvote.run_folder import MEMBER_NAME, RunFolder
+from synthvote.training.checks import find_damage, usable_folds
 from synthvote.training.conflicts import refuse_other_settings
+from synthvote.training.member import staged_fold
+from synthvote.weights import read_trunk
 
 
 def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
-    """Everything is checked before anything is copied. A fold that both have stays as it is."""
+    """Everything is checked before anything is copied. A fold that both have stays as it is, unless it is damaged."""
     if not re.fullmatch(MEMBER_NAME, f"{prefix}a"):
         raise ValueError(f"--prefix {prefix}: use letters, digits, _ and -")
     theirs, _ = other.record(), run.record()
@@ -27,19 +34,28 @@ def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
         settings = {new: recipe["members"][old] for new, old in names.items()}
         both = [name for name in names if run.finished_folds(name)]
         refuse_other_settings(run, {"recipe": recipe | {"members": settings}}, both, "tell them apart with --prefix")
-        for name in both:
-            if not filecmp.cmp(run.trunk_file(name), other.trunk_file(names[name]), shallow=False):
-                raise ValueError(
-                    f"member {name!r} starts from other weights in {other.path}; tell them apart with --prefix"
-                )
+        ledger, their_ledger = Ledger.of(ours), Ledger.of(theirs)
         for new, old in names.items():
+            trunk = read_trunk(other, old).digest
+            if new in both and read_trunk(run, new).digest != trunk:
+                raise ValueError(
+                    f"member {new!r} starts from other weights in {other.path}; tell them apart with --prefix"
+                )
             for fold in other.finished_folds(old):
-                other.out_of_fold(old, fold)  # names a damaged file
+                if damage := find_damage(other, old, fold, trunk):
+                    raise damage
+            # An upgrade may vote only on the folds that every run which bought it chose it without.
+            records = [(their_ledger, old), (ledger, new)] if new in both else [(their_ledger, old)]
+            earned = [k for k in range(recipe["folds"]) if all(each.counts(name, k) for each, name in records)]
+            if old in their_ledger.bought or new in ledger.bought:
+                ledger.restrict(new, earned)
             if new not in both:
                 ours["recipe"]["members"][new], ours["asked"]["members"][new] = (
                     settings[new],
                     theirs["asked"]["members"][old],
                 )
+        if ledger.bought:
+            ours["budget"] = asdict(ledger)
         run.save_record(ours)
         for new, old in names.items():
             _copy(other, old, run, new)
@@ -47,26 +63,59 @@ def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
 
 
 def _refuse_other_folds(other: RunFolder, run: RunFolder) -> None:
-    """Paths may differ between machines, so they are no part of the comparison."""
-    ours, theirs = (each.folds().drop(columns=["id", "path"]) for each in (run, other))
-    for same, what in [
-        (ours["digest"].equals(theirs["digest"]) and ours["label"].equals(theirs["label"]), "other images or labels"),
-        (run.classes() == other.classes(), "other classes"),
-        (ours.equals(theirs), "other folds"),
-        (run.record()["equaliser"] == other.record()["equaliser"], "another equaliser"),
-    ]:
-        if not same:
-            raise ValueError(f"{other.path} has {what} than {run.path}, so their out-of-fold logits cannot be voted")
+    if difference := _difference(other, run):
+        raise ValueError(
+            f"{other.path} has {difference}, so its out-of-fold logits cannot be voted with those of {run.path}; "
+            f"train its members in {run.path} instead, or in a copy of that folder, which can be merged"
+        )
+
+
+def _difference(other: RunFolder, run: RunFolder) -> str | None:
+    """Ids and paths may differ between machines, so they only name the rows and are never compared."""
+    ours, theirs = run.folds(), other.folds()
+    if not ours["digest"].equals(theirs["digest"]):
+        return _other_images(theirs, ours)
+    if run.classes() != other.classes():
+        return f"other classes ({_classes(other)}, not {_classes(run)})"
+    for column in ours.columns.intersection(theirs.columns).drop(["id", "path"]):
+        if len(ids := ours["id"][ours[column] != theirs[column]]):
+            return f"other {column.replace('_', ' ')}s for {len(ids):,} images ({some(ids, 3)})"
+    for key, what in [("second_folds", "other second folds"), ("equaliser", "another equaliser")]:
+        here, there = run.record()[key], other.record()[key]
+        if here != there:
+            return f"{what} ({there or 'none'}, not {here or 'none'})"
+    return None
+
+
+def _other_images(theirs: pd.DataFrame, ours: pd.DataFrame) -> str:
+    lacking = ours["id"][~ours["digest"].isin(theirs["digest"])]
+    extra = theirs["id"][~theirs["digest"].isin(ours["digest"])]
+    found = [
+        f"{len(ids):,} only {where}: {some(ids, 3)}" for where, ids in [("there", extra), ("here", lacking)] if len(ids)
+    ]
+    if found:
+        return f"other images ({'; '.join(found)})"
+    if sorted(ours["digest"]) != sorted(theirs["digest"]):
+        return f"other numbers of copies of the same images ({len(theirs):,} rows there, {len(ours):,} here)"
+    row = (ours["digest"] != theirs["digest"]).idxmax()
+    return f"the same images in another order (row {row} is {theirs['id'][row]}, not {ours['id'][row]})"
+
+
+def _classes(run: RunFolder) -> str:
+    classes = run.classes()
+    if classes.detection:
+        return f"{classes.names[0]} as real and {classes.names[1]} as AI"
+    real = [classes.names[index] for index in classes.real]
+    return f"{some(classes.names, 20)} with {some(real) or 'none'} as real"
 
 
 def _copy(other: RunFolder, old: str, run: RunFolder, new: str) -> None:
-    folds = sorted(set(other.finished_folds(old)) - set(run.finished_folds(new)))
+    folds = sorted(set(other.finished_folds(old)) - set(usable_folds(run, new)))
     if not run.finished_folds(new):
         with staged(run.trunk_file(new)) as draft:
             shutil.copyfile(other.trunk_file(old), draft)
     for fold in folds:
-        with staged(run.fold_folder(new, fold), locked=True) as draft:
-            draft.mkdir()
+        with staged_fold(run, new, fold) as draft:
             for file in other.fold_folder(old, fold).iterdir():
                 shutil.copyfile(file, draft / file.name)
     say(f"{new}: {len(folds)} folds copied; it now has {len(run.finished_folds(new))}")

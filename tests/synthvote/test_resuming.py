@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import synthvote
+from synthvote.files import digest
 from synthvote.run_folder import RunFolder
 
 MEMBERS = "efficientnet", "convnext", "vit"
@@ -64,6 +65,7 @@ def test_a_run_that_is_broken_in_every_stage_ends_as_an_unbroken_one(detection, 
     found, wanted = (pd.read_json(run / "submission.json")["pred"].tolist() for run in (broken, whole))
     assert found == pytest.approx(wanted, abs=1e-5)
     assert not [file for file in broken.glob("cache/*") if file.suffix != ".lock"]
+    assert not list(broken.rglob("*.partial"))
 
 
 def test_at_most_an_epoch_is_trained_again(cli, detection, tiny, tmp_path, monkeypatch):
@@ -92,6 +94,48 @@ def test_a_fold_resumes_in_another_precision(cli, detection, tiny, tmp_path, mon
         patch.setattr("synthvote.training.member._save_logits", lambda *arguments: sys.exit(9))
         cli(*command, status=9)
     assert "vit fold 0: accuracy" in cli(*command, "--set", "precision=float16").out
+
+
+@pytest.mark.parametrize(("member", "scratch"), [("vit", "fold0.safetensors"), ("convnext", "features.npy")])
+def test_damaged_progress_is_not_resumed_from(
+    cli, detection, detection_run, tiny, tmp_path, monkeypatch, member, scratch
+):
+    run = RunFolder(tmp_path / "run")
+    command = "train", detection, "--run", run.path, "--recipe", tiny, "--backbone", member, "--fold", 0
+    with monkeypatch.context() as patch:
+        patch.setattr("synthvote.resuming.SECONDS_APART", 0)
+        patch.setattr("synthvote.training.member._save_logits", lambda *arguments: sys.exit(9))
+        cli(*command, status=9)
+    (file,) = run.path.rglob(scratch)
+    content = file.read_bytes()
+    middle = len(content) // 2
+    file.write_bytes(content[:middle] + bytes(16384) + content[middle + 16384 :])
+    printed = cli(*command).out
+    assert f"{scratch} is damaged" in printed or "convnext: features of" in printed
+    unbroken = RunFolder(detection_run).out_of_fold(member, 0)
+    assert np.array_equal(run.out_of_fold(member, 0)["logits"], unbroken["logits"])
+
+
+def test_a_run_on_google_drive_keeps_only_finished_work_there(
+    cli, detection, detection_run, tiny, tmp_path, monkeypatch
+):
+    run, home, written = tmp_path / "drive/MyDrive/synthvote/run", tmp_path / "home", []
+    command = "train", detection, "--run", run, "--recipe", tiny
+    replace = Path.replace
+    monkeypatch.setattr(Path, "replace", lambda draft, target: written.append(target) or replace(draft, target))
+    monkeypatch.setattr("synthvote.resuming.SECONDS_APART", 0)
+    monkeypatch.setenv("SYNTHVOTE_HOME", str(home))
+    with monkeypatch.context() as patch:
+        patch.setattr("synthvote.training.member._save_logits", lambda *arguments: sys.exit(9))
+        cli(*command, "--backbone", "vit", status=9)
+    cli(*command, "--fold", 0)
+    shutil.rmtree(home)  # a new machine
+    assert "fold 0: accuracy" not in cli(*command).out
+    assert np.array_equal(logits(run), logits(detection_run))
+    assert {"features.npy", "fold0.safetensors"} <= {file.name for file in written if file.is_relative_to(home)}
+    on_drive = [file for file in written if file.is_relative_to(run) and file.parent != run]
+    assert len(on_drive) == len(set(on_drive)) and all(file.exists() for file in on_drive)
+    assert not list(home.rglob("progress.*"))
 
 
 def test_two_commands_share_the_folds_and_never_train_the_same_one(detection, tiny, tmp_path):
@@ -178,6 +222,29 @@ def test_members_and_folds_from_another_machine_merge(cli, refused, detection, d
     refused("merge", tmp_path / "reseeded", "--run", here, "--prefix", "bo_", saying=["other folds"])
 
 
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda rows: rows.assign(id="x/" + rows["id"].str.swapcase(), path=rows["path"].str.replace("/", "\\")), None),
+        (lambda rows: rows[rows.columns[::-1]], None),
+        (lambda rows: rows[::-1], "the same images in another order"),
+        (lambda rows: rows[rows["id"] != "REAL/R (3).png"], "other images (1 only here: REAL/R (3).png)"),
+        (lambda rows: rows.assign(label="REAL"), "other labels for 30 images (FAKE/"),
+        (lambda rows: rows.assign(generator="sdxl"), "other generators for 60 images"),
+        (lambda rows: rows.assign(group=-1), "other groups for 60 images"),
+    ],
+)
+def test_merge_ignores_names_and_says_what_else_differs(cli, refused, detection_run, tmp_path, change, named):
+    other = RunFolder(shutil.copytree(detection_run, tmp_path / "other"))
+    change(other.folds()).to_csv(other.folds_file, index=False)
+    other.save_record(other.record() | {"folds_digest": digest(other.folds_file.read_bytes())})
+    merge = "merge", other.path, "--run", detection_run, "--prefix", "ann_"
+    if named:
+        refused(*merge, saying=[named])
+    else:
+        assert "ann_vit: 3 folds copied" in cli(*merge).out
+
+
 def test_a_teammates_predictions_join_by_id(cli, refused, draw, tiny, tmp_path):
     rng, run = np.random.default_rng(0), tmp_path / "run"
     truth = {"train": rng.integers(2, size=90), "test": rng.integers(2, size=30)}
@@ -206,6 +273,7 @@ def test_a_teammates_predictions_join_by_id(cli, refused, draw, tiny, tmp_path):
     ("change", "cause"),
     [
         ({"format": 99}, "newer synthvote"),
+        ({"format": 2}, "train again"),
         ({"format": "3"}, "damaged"),
         ({"recipe": {}}, "damaged"),
         ({"classes": 1}, "damaged"),
@@ -214,17 +282,3 @@ def test_a_teammates_predictions_join_by_id(cli, refused, draw, tiny, tmp_path):
 def test_a_newer_or_damaged_record_is_named(refused, detection_run, change, cause):
     (detection_run / "run.json").write_text(json.dumps(read(detection_run / "run.json") | change))
     refused("tune", "--run", detection_run, saying=["run.json", cause])
-
-
-@pytest.mark.parametrize("fixture", sorted(Path(__file__).parent.glob("formats/*")), ids=lambda folder: folder.name)
-def test_a_run_folder_of_each_released_format_still_opens_whole(cli, fixture, tmp_path):
-    run = shutil.copytree(fixture / "run", tmp_path / "run")
-    cli("infer", fixture / "images", "--run", run, "--output", tmp_path / "now.json")
-    now, then = (pd.read_json(file) for file in (tmp_path / "now.json", fixture / "submission.json"))
-    assert now["pred"].tolist() == pytest.approx(then["pred"].tolist(), abs=1e-3)
-    (run / "score.json").unlink()
-    cli("report", "--run", run)
-    assert read(run / "score.json")["final_score"] == pytest.approx(
-        read(fixture / "run/score.json")["final_score"], abs=0.05
-    )
-    assert "to train" not in cli("train", fixture / "images", "--run", run).out

@@ -1,0 +1,86 @@
+"""Run folders and bundles that released versions wrote, in `formats/`."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from synthvote.run_folder import FORMAT, RunFolder, migrate
+from synthvote.tensor_files import read_tensors, write_tensors
+
+RELEASED = sorted(Path(__file__).parent.glob("formats/*"))
+FORMAT_3 = Path(__file__).parent / "formats/3"
+each_format = pytest.mark.parametrize("fixture", RELEASED, ids=lambda folder: folder.name)
+
+
+def read(file):
+    return json.loads(file.read_text())
+
+
+def contents(folder):
+    files = (file for file in folder.rglob("*") if file.is_file() and file.suffix != ".lock")
+    return {file: (file.stat().st_mtime_ns, file.read_bytes()) for file in files}
+
+
+def assert_scores_as_released(cli, fixture, run):
+    output = run.with_name("now.json")
+    cli("infer", fixture / "images", "--run", run, "--output", output)
+    now, then = (pd.read_json(file) for file in (output, fixture / "submission.json"))
+    assert now["pred"].tolist() == pytest.approx(then["pred"].tolist(), abs=1e-3)
+
+
+@each_format
+@pytest.mark.parametrize("kind", ["run", "bundle"])
+def test_a_released_folder_scores_as_it_did_and_is_not_rewritten(cli, fixture, tmp_path, kind):
+    run = shutil.copytree(fixture / kind, tmp_path / kind)
+    before = contents(run)
+    assert_scores_as_released(cli, fixture, run)
+    assert RunFolder(run).record()["format"] == FORMAT
+    assert contents(run) == before
+
+
+@each_format
+def test_a_released_run_is_tuned_reported_and_found_trained(cli, fixture, tmp_path):
+    run = shutil.copytree(fixture / "run", tmp_path / "run")
+    (run / "score.json").unlink()
+    cli("report", "--run", run)
+    then = read(fixture / "run/score.json")["final_score"]
+    assert read(run / "score.json")["final_score"] == pytest.approx(then, abs=0.05)
+    before = contents(run / "members")
+    assert "to train" not in cli("train", fixture / "images", "--run", run).out
+    assert contents(run / "members") == before and read(run / "run.json")["format"] == FORMAT
+
+
+@each_format
+def test_migrating_leaves_its_input_alone_and_is_done_once(fixture):
+    record = read(fixture / "run/run.json")
+    migrated = migrate(record)
+    assert record == read(fixture / "run/run.json")
+    assert migrated["format"] == FORMAT and migrate(migrated) == migrated
+
+
+def test_a_run_without_digests_resumes(cli, tmp_path):
+    run = shutil.copytree(FORMAT_3 / "run", tmp_path / "run")
+    shutil.rmtree(run / "members/tuned/fold1")
+    (run / "members/frozen/fold0/model.safetensors").unlink()
+    printed = cli("train", FORMAT_3 / "images", "--run", run).out
+    assert sorted(re.findall(r"(\w+ fold \d): accuracy", printed)) == ["frozen fold 0", "tuned fold 1"]
+    cli("infer", FORMAT_3 / "images", "--run", run, "--output", tmp_path / "out.json")
+    assert read(run / "ensemble.json")["members"] == ["frozen", "tuned"]
+
+
+def test_trunks_with_and_without_a_digest_merge_if_their_tensors_are_equal(cli, refused, tmp_path):
+    run = shutil.copytree(FORMAT_3 / "run", tmp_path / "run")
+    shutil.rmtree(run / "members/tuned/fold1")
+    trunk, tensors = (
+        run / "members/tuned/trunk.safetensors",
+        read_tensors(FORMAT_3 / "run/members/tuned/trunk.safetensors").tensors,
+    )
+    write_tensors(trunk, {name: tensor + 1 for name, tensor in tensors.items()})
+    refused("merge", FORMAT_3 / "run", "--run", run, saying=["'tuned' starts from other weights"])
+    write_tensors(trunk, tensors)
+    assert "tuned: 1 folds copied" in cli("merge", FORMAT_3 / "run", "--run", run).out
+    assert_scores_as_released(cli, FORMAT_3, run)
