@@ -1,6 +1,7 @@
 """Whoever spends a budget: knows the time left, fits members to it, trains them, and keeps the plan saved."""
 
 import functools
+import math
 import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -13,6 +14,7 @@ from synthvote.budget.fitting import MOST_WORK, Fitter, Members, Resolve, Shares
 from synthvote.budget.ledger import Ledger
 from synthvote.console import duration, show_plan
 from synthvote.recipe import Layer, Recipe
+from synthvote.training.checks import usable_folds
 from synthvote.training.machine import feature_room, free_memory
 from synthvote.training.member import train_member
 from synthvote.training.planning import amend, save_plan
@@ -33,7 +35,8 @@ class Spender:
         self.ledger = Ledger.of(job.plan.record)
         clock.started -= self.ledger.spent
         # Heads read their features at random, which is quick only while the system can keep them in memory.
-        room = min(feature_room(job.plan.recipe, job.run.path, job.data.images.squares.disk), free_memory() * 2 // 3)
+        on_disk = feature_room(job.plan.recipe, job.run.scratch_folder, job.data.images.squares.disk)
+        room = min(on_disk, free_memory() * 2 // 3)
         self.fitter = Fitter(Costs(job.data, job.device, clock.budget), room)
         self.estimated = self.taken = PACE_PRIOR * clock.budget
 
@@ -71,32 +74,40 @@ class Spender:
         show_plan(f"{title} ({duration(self.clock.spent)} of {duration(self.clock.budget)} spent)", rows)
 
     def train(self, name: str, stop_when_late: bool = False) -> None:
+        started, settings, folds = self.clock.spent, self.plan.recipe.members[name], self.missing(name)
+        is_new = not self.run.finished_folds(name)
+        # A member with finished folds gets its planned time again, even past the budget, or they would be of no use.
+        grace = 0 if is_new else LIMIT * self.ledger.planned.get(name, math.inf)
+
         def watch() -> None:
-            if stop_when_late and self.left(LIMIT) < 0:
+            if stop_when_late and self.left(LIMIT) < 0 and self.clock.spent - started >= grace:
                 raise TimeoutError("the budget has run out")
 
-        started, settings, folds = self.clock.spent, self.plan.recipe.members[name], self.missing(name)
         download(settings, self.clock)
         self.save()
         trainer = Trainer(name, settings, self.job.data, self.job.device)
         trainer.tick = watch
-        later = [other for other in self.ledger.planned if other != name and self.missing(other)]
+        later = [other for other in self.ledger.planned if other != name and not self._is_finished(other)]
         train_member(self.run, trainer, self.plan, folds, later)
-        if len(folds) == self.plan.recipe.folds and self.fitter.costs.knows(name, settings):
+        if is_new and self.fitter.costs.knows(name, settings):
             self.estimated += self.fitter.costs.seconds(name, settings)
             self.taken += self.clock.spent - started
             self.fitter.pace = self.taken / self.estimated
         self.save()
 
     def discard(self, name: str) -> None:
-        for folder in (self.run.trunk_file(name).parent, self.run.progress_folder(name)):
+        for folder in (self.run.member_folder(name), self.run.progress_folder(name)):
             shutil.rmtree(folder, ignore_errors=True)
         self.ledger.planned.pop(name, None)
+        self.ledger.bought = [other for other in self.ledger.bought if other != name]
         self.plan = amend(self.plan, {name: None}, {})
         self.save()
 
     def missing(self, name: str) -> list[int]:
-        return sorted(set(range(self.plan.recipe.folds)) - set(self.run.finished_folds(name)))
+        return sorted(set(range(self.plan.recipe.folds)) - set(usable_folds(self.run, name)))
+
+    def _is_finished(self, name: str) -> bool:
+        return len(self.run.finished_folds(name)) == self.plan.recipe.folds
 
     def save(self) -> None:
         self.ledger.spent = self.clock.spent

@@ -89,10 +89,11 @@ def buy_upgrades(spender: Spender) -> None:
         market = _market(spender, offered)
         if (name := market.choose(spender.plan.recipe.members)) is None:
             return say("No further upgrade fits")
-        before = copy.deepcopy((ledger.earned, ledger.bought))
+        earned = copy.deepcopy(ledger.earned)
         if not _attempt(spender, name, functools.partial(_buy, spender, market, name, len(offered) > 1)):
-            ledger.earned, ledger.bought = before
             failed.add(name)
+            if name not in ledger.bought:  # given up, so the folds' choices of this round bought nothing
+                ledger.earned = earned
 
 
 def _market(spender: Spender, offered: list[str]) -> Market:
@@ -124,8 +125,14 @@ def _attempt(spender: Spender, name: str, work: Callable[[], None]) -> bool:
     try:
         work()
     except SETBACKS as error:
-        say(f"{name} is given up: {first_sentence(error)}")
-        spender.discard(name)
+        if kept := spender.run.finished_folds(name):
+            say(
+                f"{name} is set aside: {first_sentence(error)}. Its finished folds ({len(kept)} of "
+                f"{spender.plan.recipe.folds}) are kept, and the same command goes on from them"
+            )
+        else:
+            say(f"{name} is given up: {first_sentence(error)}")
+            spender.discard(name)
         return False
     return True
 

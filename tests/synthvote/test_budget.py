@@ -1,5 +1,6 @@
 """Budgets on a make-believe machine: members really train, but the clock moves only by what they are said to cost."""
 
+import errno
 import json
 import re
 from dataclasses import dataclass, field
@@ -10,10 +11,13 @@ import torch
 
 from ensemble.tuning import OutOfFold
 from models.costs import Costs, Speed
+from models.trainer import Trainer
 from submissions.metrics import find_metric
 from synthvote.budget import spender
 from synthvote.budget.clock import read_duration
 from synthvote.budget.upgrades import Market
+from synthvote.run_folder import RunFolder
+from synthvote.voting.scores import voters_by_fold
 
 RECIPE = """
 folds = 2
@@ -162,6 +166,63 @@ def test_an_upgrade_that_cannot_be_trained_costs_no_vote_even_on_resuming(cli, c
     machine.dies_of = setback
     assert "sharp is given up" in cli(*command, "--budget", "1200s").out
     assert saved(tmp_path, "ensemble.json")["members"] == FAMILIES
+
+
+def break_fold(monkeypatch, member, fold, harm):
+    """Once, at the start of that fold."""
+    train, harms = Trainer.train, [harm]
+
+    def broken(trainer, number, *arguments, **options):
+        if (trainer.name, number) == (member, fold) and harms:
+            harms.pop()()
+        return train(trainer, number, *arguments, **options)
+
+    monkeypatch.setattr(Trainer, "train", broken)
+
+
+@pytest.mark.parametrize(
+    "setback",
+    [OSError(errno.ENOSPC, "No space left on device"), torch.OutOfMemoryError("out of memory"), None],
+    ids=["disk", "memory", "time"],
+)
+def test_an_upgrade_keeps_its_finished_folds_and_the_same_command_goes_on(
+    cli, command, machine, tmp_path, monkeypatch, setback
+):
+    def harm():
+        machine.now += 2000  # so no time is left for the second try either
+        if setback:
+            raise setback
+
+    break_fold(monkeypatch, "sharp", 1, harm)
+    assert "sharp is set aside" in cli(*command, "--budget", "1000s").out
+    assert saved(tmp_path, "ensemble.json")["members"] == FAMILIES
+    earned = saved(tmp_path)["budget"]["earned"]
+    printed = cli(*command, "--budget", "1000s").out
+    assert re.findall(r"(\w+ fold \d): accuracy", printed) == ["sharp fold 1"]
+    assert saved(tmp_path, "ensemble.json")["members"] == [*FAMILIES, "sharp"]
+    assert saved(tmp_path)["budget"]["earned"] == earned == {"0": ["sharp"], "1": ["sharp"]}
+
+
+def test_damaged_folds_are_trained_again_though_the_budget_is_spent(cli, command, machine, tmp_path):
+    cli(*command, "--budget", "500s")
+    for name in ("vit", "sharp"):
+        (tmp_path / "run/members" / name / "fold1/model.safetensors").unlink()
+    printed = cli(*command, "--budget", "500s").out
+    assert re.findall(r"(\w+ fold \d): accuracy", printed) == ["vit fold 1", "sharp fold 1"]
+
+
+@pytest.mark.parametrize("prefix", ["", "ann_"])
+def test_a_merged_upgrade_votes_only_on_the_folds_that_earned_it(cli, command, machine, tmp_path, prefix):
+    cli(*command, "--budget", "500s")
+    record, mine = saved(tmp_path), tmp_path / "mine"
+    record["budget"]["earned"] = {"0": [], "1": ["sharp"]}
+    (tmp_path / "run/run.json").write_text(json.dumps(record))
+    cli("train", command[1], "--run", mine, *command[4:], "--backbone", "test_resnet")
+    for _ in range(2):
+        cli("merge", tmp_path / "run", "--run", mine, "--prefix", prefix)
+        cli("train", command[1], "--run", mine, "--backbone", "test_resnet")
+        voters = voters_by_fold(RunFolder(mine).record(), ["test_resnet", f"{prefix}vit", f"{prefix}sharp"])
+        assert voters == [[True, True, False], [True, True, True]]
 
 
 def test_a_submission_that_a_larger_budget_would_replace_is_refused_first(cli, refused, command, machine, detection):
