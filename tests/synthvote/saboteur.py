@@ -1,6 +1,8 @@
 """Runs one command again and again, and breaks each try at a seeded point. Forks, so that torch is imported once.
 
 python saboteur.py SEED ARGUMENT...
+
+With `unbroken` for a seed, it runs the command once in the same batches, whose size moves the logits' last digits.
 """
 
 import errno
@@ -63,9 +65,10 @@ def attempt(target, passes, harm):
 
 
 if __name__ == "__main__":
-    rng = random.Random(sys.argv.pop(1))
+    seed = sys.argv.pop(1)
+    rng, points = random.Random(seed), [] if seed == "unbroken" else POINTS
     synthvote.resuming.SECONDS_APART, models.inference.MOST_VIEWS = 0, 4
-    for target, most, harm in [*POINTS, ("os.abort", 0, None)]:
+    for target, most, harm in [*points, ("os.abort", 0, None)]:
         passes = rng.randint(min(1, most), most)
         if not os.fork():
             attempt(target, passes, harm)

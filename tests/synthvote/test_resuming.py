@@ -55,9 +55,9 @@ def test_a_run_that_is_broken_in_every_stage_ends_as_an_unbroken_one(detection, 
         "--run",
     )
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    unbroken = start("-m", "synthvote", *command, whole)
+    unbroken = start(Path(__file__).with_name("saboteur.py"), "unbroken", *command, whole)
     printed = finish(start(Path(__file__).with_name("saboteur.py"), 0, *command, broken))
-    finish(unbroken)
+    assert finish(unbroken).endswith(" 0\n")
     *ends, last = (int(line.split()[-1]) for line in printed.splitlines() if line.startswith("ended"))
     assert all(ends) and last == 0 and "scored by an earlier try" in printed
     assert np.array_equal(logits(broken), logits(whole))
