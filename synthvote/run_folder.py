@@ -1,5 +1,6 @@
 """The run folder: where each piece of a run lies, and how it is read. docs/run-folder.md describes the files."""
 
+import copy
 import errno
 import json
 import os
@@ -7,7 +8,7 @@ import shlex
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -17,6 +18,7 @@ import pandas as pd
 from filelock import FileLock
 
 from folds.classes import Classes
+from folds.manifest import NONE
 from synthvote.drafts import clear_drafts
 from synthvote.files import digest, user_folder, write_json
 
@@ -200,8 +202,12 @@ class RunFolder:
 def migrate(record: dict[str, Any]) -> dict[str, Any]:
     """An older format's `run.json` as today's format has it. Only in memory: reading never changes a run."""
     if record["format"] == 3:
-        # Its weights have no digests, and are read without.
-        record = record | {"format": 4}
+        # Its weights have no digests, and are read without. It never read a fold column, and grouped by fewer
+        # columns, so the same data now has other groups; the run goes on with the folds that it has.
+        data = copy.deepcopy(record["data"])
+        data["hints"]["columns"]["fold"] = NONE
+        data.get("fingerprint", {}).pop("groups", None)
+        record = record | {"format": 4, "classes": asdict(Classes.by_name(**record["classes"])), "data": data}
     return record
 
 

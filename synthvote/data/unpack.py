@@ -19,7 +19,7 @@ from folds.readers.source import list_images
 from folds.split_names import Split, choose_split, split_word
 from folds.table_files import TABLE_SUFFIXES, table_name
 from synthvote.data.archives import extract_all, extract_named, is_archive, most_bytes, too_large
-from synthvote.files import digest, file_stamp, staged, user_folder, write_text
+from synthvote.files import clear_cache_drafts, digest, file_stamp, staged, user_folder, write_text
 
 # A folder of shards may have a few pictures for its README.
 MOST_IMAGES_BESIDE_SHARDS = 20
@@ -31,6 +31,7 @@ def unpacked(source: Path, split: Split, hints: Hints | None = None) -> Path:
 
     `hints` are given where images are wanted, and not only a sample or a solution.
     """
+    clear_cache_drafts()
     archive = next((place for place in [source, *source.parents] if is_archive(place)), None)
     if archive:
         folder = _place([archive]) / archive.name

@@ -31,6 +31,7 @@ from synthvote.data.reserve import without_reserved
 from synthvote.files import digest, write_json, write_text
 from synthvote.recipe import Layer, Recipe, check_recipe, read_assignments, revise
 from synthvote.run_folder import RunFolder
+from synthvote.training.checks import usable_folds
 from synthvote.training.conflicts import FIXED_KEYS, refuse_other_data, refuse_other_settings
 from synthvote.training.folding import fold_table, second_kind
 from synthvote.weights import download
@@ -136,7 +137,7 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     record["folds_digest"] = old["folds_digest"] if trained else digest(_as_csv(table).encode())
     wanted = set(range(recipe.folds) if request.fold is None else [request.fold])
     picked += record["budget"]["planned"] if budget and not request.backbones else []
-    missing = {name: sorted(wanted - set(run.finished_folds(name))) for name in picked}
+    missing = {name: sorted(wanted - set(usable_folds(run, name))) for name in picked}
     return Plan(dataset, table, recipe, record, missing, old, audit)
 
 

@@ -28,7 +28,11 @@ def hub(scene, tmp_path, monkeypatch):
             f"{split}/{n}.png": png(scene(n + 900 * len(split))) for split in ("cats", "test") for n in range(6)
         },
         "lab/shards": {},
+        "lab/folders": {f"train/{word}/{n}.png": png(scene(700 + n)) for n, word in enumerate(["real", "fake"] * 3)},
+        "lab/described": {f"train/{n}.png": png(scene(800 + n)) for n in range(6)},
     }
+    lines = (json.dumps({"file_name": f"{n}.png", "is_real": n % 2 == 0}) for n in range(6))
+    repositories["lab/described"]["train/metadata.jsonl"] = "\n".join(lines).encode()
     for shard, split in enumerate(["train"] * 4 + ["test"]):
         columns = {"image": [{"bytes": png(scene(100 + 10 * shard + n))} for n in range(10)], "label": [0, 1] * 5}
         pq.write_table(pa.table(columns), saved := io.BytesIO())
@@ -127,6 +131,15 @@ def test_an_interrupted_corpus_resumes_to_the_same_one(cli, refused, hub, recipe
     refused("corpus", recipe, "--output", tmp_path / "whole", saying=["another corpus file"])
     cli("corpus", recipe, "--output", tmp_path / "other")
     assert (tmp_path / "other/labels.csv").read_text() != (tmp_path / "whole/labels.csv").read_text()
+
+
+@pytest.mark.parametrize("name", ["lab/folders", "lab/described"])
+def test_a_repository_of_images_is_labelled_by_its_folders_or_its_table(cli, hub, tmp_path, name):
+    (tmp_path / "corpus.toml").write_text(f'[[sources]]\nhub = "{name}"\nquota = 4')
+    cli("corpus", tmp_path / "corpus.toml", "--output", tmp_path / "corpus")
+    table = pd.read_csv(tmp_path / "corpus/labels.csv")
+    is_even = table["origin"].str.contains(r"[024]\.png")
+    assert len(table) == 4 and (table["label"] == "real").tolist() == is_even.tolist()
 
 
 def test_a_bad_corpus_file_or_output_is_named(refused, recipe, tmp_path):
