@@ -143,4 +143,6 @@ def _is_named_like_labels(file: Path) -> bool:
 
 
 def _names_files(table: Table) -> bool:
-    return table.find(tables.PATH_COLUMNS) is not None or any(map(is_file_name, table.rows[0]))
+    """A program's settings may also have a `path` and a `label`."""
+    has_paths = table.find(tables.PATH_COLUMNS) is not None and _is_named_like_labels(table.file)
+    return has_paths or any(map(is_file_name, table.rows[0]))
