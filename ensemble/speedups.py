@@ -1,7 +1,7 @@
 """Choosing the quickest way to vote that stays close to the exact vote, on out-of-fold logits."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -13,13 +13,15 @@ from ensemble.cascade import Round, lead, run_cascade
 from ensemble.tuning import OutOfFold
 from ensemble.vote import Vote
 from submissions.intervals import difference_interval
-from submissions.metrics import Metric
+from submissions.metrics import Metric, Predictions
 
 # The most that the score may fall: one point, or a tenth of its distance from a perfect score if that is less.
 MOST_COST, MOST_COST_SHARE = 0.01, 0.1
 # Shares of that which the search may spend. The next is tried if the choice costs more on rows that it never saw.
 AIMS = 0.8, 0.5, 0.25
 MOST_ROUNDS, MOST_CANDIDATES, MOST_ROWS = 3, 5, 20_000
+# A search is made without each pair of folds, so many folds are joined into this few.
+MOST_FOLDS = 5
 # Shares of the rows that a round may pass on.
 SHARES = np.array([0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.125, *np.arange(0.15, 0.81, 0.05), 0.9, 1])
 # A speed-up must save this much time to be worth any score.
@@ -61,23 +63,55 @@ def find_speedups(
     dealt = rng.integers(modes[0].errors.shape[1], size=len(rows.truth))
     logits = np.stack([rows.logits + mode.errors[:, dealt] for mode in modes])
     seconds = np.array([mode.seconds for mode in modes])
+    chooser = Chooser(rows, logits, seconds, overhead, vote, metric)
+    choice = chooser.choose()
+    if choice.mode == 0 and not choice.rounds:
+        return choice, Cost()
+    exact, quick = chooser.exact, chooser.cross_fitted(lambda fold: chooser.choose(without=frozenset([fold])))
+    pair = (exact, quick) if metric.higher_is_better else (quick, exact)
+    return choice, Cost(metric.gain(exact) - metric.gain(quick), difference_interval(*pair, metric, seed))
 
-    def search(part: np.ndarray) -> Search:
-        return Search(rows[part], logits[:, :, part], seconds, overhead, vote, metric)
 
-    everything, exact = search(np.full(len(rows.truth), True)), rows.judged(*vote(rows.logits))
-    others = {fold: search(rows.fold != fold) for fold in np.unique(rows.fold)}
-    most = min(MOST_COST, MOST_COST_SHARE * abs(metric.higher_is_better - metric(exact)))
-    for aim in AIMS:
-        quick = rows.judged(exact.probabilities.copy(), exact.decision.copy())
-        for fold, without in others.items():
-            choice, held = without.quickest(aim * most), rows.fold == fold
-            quick.probabilities[held], quick.decision[held] = _simulate(choice, vote, logits[:, :, held])
-        if (fall := metric.gain(exact) - metric.gain(quick)) <= most:
-            pair = (exact, quick) if metric.higher_is_better else (quick, exact)
-            interval = difference_interval(*pair, metric, seed)
-            return everything.quickest(aim * most), Cost(fall, interval)
-    return everything.frontier[0], Cost()
+class Chooser:
+    """The whole way of choosing, aim included, so that its cost can be measured on folds that had no say in it."""
+
+    def __init__(
+        self, rows: OutOfFold, logits: np.ndarray, seconds: np.ndarray, overhead: float, vote: Vote, metric: Metric
+    ) -> None:
+        self.rows, self.logits, self.seconds, self.overhead = rows, logits, seconds, overhead
+        self.vote, self.metric, self.exact = vote, metric, rows.judged(*vote(rows.logits))
+        # It takes three folds: one to search on, one to choose the aim, and one to measure the cost.
+        enough = len(np.unique(rows.fold)) >= 3
+        self.folds = rows.fold % MOST_FOLDS if enough else np.unique(rows.group, return_inverse=True)[1] % 3
+        self.search = functools.cache(self._search)
+
+    def choose(self, without: frozenset[int] = frozenset()) -> Choice:
+        """The quickest choice at the first aim whose cross-fitted fall is small enough. It sees no row of `without`."""
+        search = self.search(without)
+        if len(set(self.folds.tolist()) - without) < 2:
+            return search.frontier[0]
+        most = min(MOST_COST, MOST_COST_SHARE * abs(self.metric.higher_is_better - self.metric(search.exact)))
+        for aim in AIMS:
+            quick = self.cross_fitted(functools.partial(self._quickest, aim * most, without), without)
+            if self.metric.gain(search.exact) - self.metric.gain(quick) <= most:
+                return search.quickest(aim * most)
+        return search.frontier[0]
+
+    def cross_fitted(self, choice_for: Callable[[int], Choice], without: frozenset[int] = frozenset()) -> Predictions:
+        """The rows of each other fold, as answered by the choice that is made for that fold."""
+        quick = self.rows.judged(self.exact.probabilities.copy(), self.exact.decision.copy())
+        for fold in sorted(set(self.folds.tolist()) - without):
+            held = self.folds == fold
+            answers = _simulate(choice_for(fold), self.vote, self.logits[:, :, held])
+            quick.probabilities[held], quick.decision[held] = answers
+        return quick[~np.isin(self.folds, list(without))]
+
+    def _quickest(self, most: float, without: frozenset[int], fold: int) -> Choice:
+        return self.search(without | {fold}).quickest(most)
+
+    def _search(self, without: frozenset[int]) -> "Search":
+        part = ~np.isin(self.folds, list(without))
+        return Search(self.rows[part], self.logits[:, :, part], self.seconds, self.overhead, self.vote, self.metric)
 
 
 class Search:

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from ensemble.cascade import run_cascade
-from ensemble.speedups import Mode, find_speedups
+from ensemble.speedups import Chooser, Mode, find_speedups
 from ensemble.tuning import OutOfFold, likeliest_vote
 from submissions.metrics import find_metric
 
@@ -62,3 +64,24 @@ def test_a_harmless_mode_is_taken_and_a_harmful_one_dropped():
 def test_no_score_is_given_up_where_the_models_are_not_the_bottleneck():
     *_, choice, cost = search(5, "accuracy", errors=(0, 0.02), overhead=10_000)
     assert (choice.mode, choice.rounds, cost.fall) == (0, [], 0)
+
+
+def test_the_fold_that_measures_a_choice_has_no_say_in_it_or_its_aim():
+    rows, metric = voters(0, 5), find_metric("accuracy")
+    vote = likeliest_vote(rows, metric, np.ones(3, bool))
+    misled = rows.logits.copy()
+    misled[0, rows.fold == 0] *= -3  # the cheapest member, on which every cascade leans
+
+    def choose(logits, without):
+        own = replace(rows, logits=logits)
+        return Chooser(own, logits[None], SECONDS[None], 0, vote, metric).choose(frozenset(without))
+
+    assert choose(rows.logits, [0]).rounds and choose(misled, [0]) == choose(rows.logits, [0])
+    assert choose(misled, []) != choose(rows.logits, [])
+
+
+def test_two_folds_are_enough_to_choose_and_measure():
+    rows, metric = voters(0, 5), find_metric("accuracy")
+    vote, modes = likeliest_vote(rows, metric, np.ones(3, bool)), [Mode(SECONDS, np.zeros((3, 40, 5)))]
+    choice, cost = find_speedups(replace(rows, fold=rows.fold % 2), vote, metric, modes, 0, seed=0)
+    assert choice.rounds and cost.interval[0] <= cost.fall <= cost.interval[1] < 0.02
