@@ -67,20 +67,23 @@ def tune(
     seed: int = 0,
     voters: Sequence[Sequence[bool]] | None = None,
     prior: np.ndarray | None = None,
+    scored: OutOfFold | None = None,
 ) -> Tuned:
     """Each fold is predicted by a vote whose weights, temperatures and thresholds come from the other folds.
 
     `voters` says, by fold and member, who may take part in that vote; by default all do.
     Folds that hold whole generators differ in their class shares, and need one `prior` to score on one scale.
+    The predictions are for `rows`, or for `scored`: other views of the same images, in the same folds.
     """
+    scored = rows if scored is None else scored
     members, votes, rivals = len(rows.logits), {}, {}
     for fold in tqdm(np.unique(rows.fold), desc="tuning", leave=False):
         others, allowed = rows[rows.fold != fold], np.array(voters[fold] if voters else [True] * members)
         votes[fold] = fit_vote(others, metric, on, trials, seed, allowed, prior)
         rivals[fold] = _calibrated(votes[fold], [allowed / allowed.sum(), *np.eye(members)], others, metric)
-    equal, *alone = (by_fold({fold: own[n] for fold, own in rivals.items()}, rows) for n in range(1 + members))
+    equal, *alone = (by_fold({fold: own[n] for fold, own in rivals.items()}, scored) for n in range(1 + members))
     final = fit_vote(rows, metric, on, trials, seed, np.full(members, True), prior)
-    return Tuned(final, by_fold(votes, rows), equal, alone, votes)
+    return Tuned(final, by_fold(votes, scored), equal, alone, votes)
 
 
 def by_fold(votes: Mapping[int, Vote], rows: OutOfFold) -> Predictions:

@@ -31,12 +31,12 @@ def load(
     unknown: bool = False,
 ) -> "Predictor":
     """The trained vote in a run folder or bundle; call `predict` on it. The options are those of `synthvote infer`."""
+    from synthvote.export.archive import open_run
     from synthvote.inference.predictor import Predictor
     from synthvote.inference.rule import Rule
-    from synthvote.run_folder import RunFolder
 
     rule = Rule(threshold, Path(calibration) if calibration else None, unknown)
-    return Predictor(RunFolder(Path(run)), device, fast, rule)
+    return Predictor(open_run(Path(run)), device, fast, rule)
 
 
 def __getattr__(name: str) -> Any:

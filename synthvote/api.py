@@ -17,10 +17,11 @@ from synthvote import pipeline, plugins
 from synthvote.analysis.report import report
 from synthvote.budget.clock import Clock, read_duration
 from synthvote.console import beside_final
+from synthvote.export.archive import open_run
 from synthvote.export.bundle import export
 from synthvote.inference.evaluate import evaluate
 from synthvote.inference.stage import Submission, infer
-from synthvote.run_folder import RunFolder, read_json
+from synthvote.run_folder import read_json
 from synthvote.training.planning import Request
 from synthvote.voting.stage import tune
 
@@ -74,7 +75,7 @@ class Run:
     """A run folder. Each method does what the command of its name does, and raises `ValueError` or `OSError`."""
 
     def __init__(self, folder: Location, device: str = "auto") -> None:
-        self.folder, self.device = RunFolder(Path(folder)), device
+        self.folder, self.device = open_run(Path(folder)), device
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder.path)!r})"
@@ -114,9 +115,8 @@ class Run:
     def tune(self, metric: str | None = None, views: Views | None = None, fpr: float | None = None) -> Score:
         if views not in (None, "degraded", "clean") or not (fpr is None or 0 < fpr < 1):
             raise ValueError("views is 'degraded' or 'clean', and fpr lies between 0 and 1")
-        if (metric or self.folder.record()["recipe"]["metric"]) not in plugins.BUILT_IN:
-            self.folder.validation_file.unlink(missing_ok=True)  # it may have been redefined, so tune anew
-        tune(self.folder, metric, views, fpr)
+        may_be_redefined = (metric or self.folder.record()["recipe"]["metric"]) not in plugins.BUILT_IN
+        tune(self.folder, metric, views, fpr, force=may_be_redefined)
         return Score(read_json(self.folder.score_file))
 
     def evaluate(

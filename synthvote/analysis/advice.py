@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from folds.classes import Classes
 from folds.shortcuts import DIMENSIONS, JPEG_HISTORY
 from synthvote.analysis.confusion import Confusion
 from synthvote.data.audit import Findings, flagged
@@ -11,11 +12,10 @@ from synthvote.data.audit import Findings, flagged
 NOTABLE = 0.02
 
 
-def advice(record: dict[str, Any], score: dict[str, Any], audit: Findings, label_errors: int) -> Iterator[str]:
-    detection, visible = (
-        len(score["classes"]) == 2,
-        sorted((DIMENSIONS | JPEG_HISTORY | {"format"}).intersection(flagged(audit))),
-    )
+def advice(
+    record: dict[str, Any], classes: Classes, score: dict[str, Any], audit: Findings, label_errors: int
+) -> Iterator[str]:
+    visible = sorted((DIMENSIONS | JPEG_HISTORY | {"format"}).intersection(flagged(audit)))
     if record["equaliser"]:
         yield (
             "Size or compression gave the class away, so the images were equalised. "
@@ -31,13 +31,13 @@ def advice(record: dict[str, Any], score: dict[str, Any], audit: Findings, label
         )
     elif record["second_folds"] and "unknown" not in score:
         yield "No member has taken the folds that leave generators out. Train a frozen one, or set `second_folds=true`."
-    elif detection:
+    elif classes.detection:
         yield "Nothing here shows how a new generator would fare. Label two or more generators to measure that."
     if conflicts := audit["duplicates"]["conflicting"]:
         yield f"Check the labels of the pictures that occur under more than one ({conflicts:,}); audit.json lists them."
     if label_errors:
         yield f"Look at the likely label errors below ({label_errors:,})."
-    if not detection and (pairs := Confusion.from_score(score).pairs()):
+    if not classes.detection and (pairs := Confusion.from_score(score).pairs()):
         first, second, _, share = pairs[0]
         yield f"{first} and {second} account for {share:.0%} of the errors. More images of those would help most."
     name, weakest = min(score["conditions"].items(), key=lambda item: item[1]["accuracy"])

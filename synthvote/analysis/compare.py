@@ -7,18 +7,16 @@ import pandas as pd
 
 from folds.splits import link
 from submissions.intervals import difference_interval
-from submissions.metrics import find_metric
 from synthvote.console import say, show_table
 from synthvote.run_folder import RunFolder
-from synthvote.voting.tuned import refresh
-from synthvote.voting.validation import CrossFitted
+from synthvote.voting.metric import task_metric
+from synthvote.voting.tuned import current_vote
 
 
 def compare(first: RunFolder, second: RunFolder, metric_name: str | None) -> None:
     runs, recipe = (first, second), first.record()["recipe"]
     for run in runs:
         run.refuse_bundle()
-        refresh(run)
     if first.classes() != second.classes():
         raise ValueError(f"{first.path} and {second.path} have different classes")
     if recipe["validation"] != second.record()["recipe"]["validation"]:
@@ -31,12 +29,13 @@ def compare(first: RunFolder, second: RunFolder, metric_name: str | None) -> Non
     # Images that either run keeps together are drawn together.
     own_groups = [f"{number} {group}" for number, table in enumerate(tables) for group in table["group"]]
     groups = np.split(link(pd.concat(pictures).tolist(), own_groups), [len(tables[0])])
+    votes = {run: current_vote(run) for run in dict.fromkeys(runs)}
     rows = []
     for run, own, group in zip(runs, pictures, groups, strict=True):
-        saved = CrossFitted.read(run)
+        saved = votes[run].cross_fitted()
         rows.append(replace(saved.rows, group=group[saved.images])[own.isin(shared).to_numpy()[saved.images]])
 
-    metric = find_metric(metric_name or recipe["metric"], len(first.classes()), recipe["views"])
+    metric = task_metric(metric_name or recipe["metric"], first.classes(), recipe["views"])
     change, (low, high) = metric(rows[1]) - metric(rows[0]), difference_interval(rows[1], rows[0], metric, seed=0)
     say(f"On the {len(shared):,} distinct images that both runs have:")
     show_table(["run", metric.name], [[str(run.path), metric(own)] for run, own in zip(runs, rows, strict=True)])

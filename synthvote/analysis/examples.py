@@ -1,22 +1,18 @@
 """The images behind the numbers: confused pairs, confident mistakes and likely label errors."""
 
-import base64
-import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
-from folds.decode import decode
 from submissions.scorecard import sources
+from synthvote.analysis.pictures import Pictures
 from synthvote.run_folder import RunFolder
 from synthvote.voting.validation import CrossFitted
 
-SHOWN, SIDE = 8, 144
+SHOWN = 8
 # Every view of a likely label error is called another class, and its own gets less than this on average.
 DOUBTED = 0.1
 
@@ -34,10 +30,10 @@ class Example:
 
 
 class Examples:
-    def __init__(self, run: RunFolder, saved: CrossFitted, typical: np.ndarray) -> None:
+    def __init__(self, run: RunFolder, saved: CrossFitted, typical: np.ndarray, pictures: Pictures) -> None:
         self.saved, self.rows, self.typical = saved, saved.rows, typical
-        self.table, self.classes, files = run.folds(), run.classes(), run.image_files()
-        self.picture: Callable[[int], str] = cache(lambda image: _picture_of(files[image]))
+        self.table, self.classes = run.folds(), run.classes()
+        self.picture: Callable[[int], str] = cache(pictures.of)
         self.sources = sources(self.rows, self.classes, self.table["generator"].to_numpy()[saved.images])
         self.confidence = self.rows.probabilities[np.arange(len(self.rows)), self.rows.decision]
 
@@ -81,17 +77,3 @@ class Examples:
             float(self.confidence[row]),
             self.saved.conditions[self.rows.condition[row]],
         )
-
-
-def _picture_of(file: Path) -> str:
-    try:
-        return thumbnail(decode(file))
-    except OSError:
-        return ""
-
-
-def thumbnail(pixels: np.ndarray) -> str:
-    image = Image.fromarray(pixels)
-    image.thumbnail((SIDE, SIDE))
-    image.save(saved := io.BytesIO(), "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(saved.getvalue()).decode()

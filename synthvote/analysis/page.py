@@ -14,8 +14,10 @@ from synthvote.analysis.advice import advice
 from synthvote.analysis.charts import Chart, line_chart
 from synthvote.analysis.confusion import Confusion
 from synthvote.analysis.examples import Examples
+from synthvote.analysis.pictures import Pictures
 from synthvote.console import beside_final
 from synthvote.run_folder import RunFolder, read_json
+from synthvote.voting.scores import TunedVote
 from synthvote.voting.validation import CrossFitted
 
 PAIRS_SHOWN, SETS_SHOWN = 5, 10
@@ -23,10 +25,10 @@ PAIRS_SHOWN, SETS_SHOWN = 5, 10
 MOST_GENERATORS = 60
 
 
-def render(run: RunFolder, score: dict[str, Any]) -> str:
-    record, audit, saved = run.record(), read_json(run.audit_file), CrossFitted.read(run)
+def render(run: RunFolder, tuned: TunedVote, pictures: Pictures) -> str:
+    record, score, saved, audit = tuned.record, tuned.score, tuned.cross_fitted(), read_json(run.audit_file)
     typical = find_metric("auto", views=score["views"]).typical(saved.rows.condition)
-    examples, confusion = Examples(run, saved, typical), Confusion.from_score(score)
+    examples, confusion = Examples(run, saved, typical, pictures), Confusion.from_score(score)
     label_errors, both_ways = examples.label_errors(), confusion.generators == confusion.classes
     conflicts = [found for found in audit["duplicates"]["sets"] if len(set(found["labels"])) > 1]
     weakest = sorted(score["generators"], key=lambda name: score["generators"][name]["recall"])[:MOST_GENERATORS]
@@ -40,7 +42,7 @@ def render(run: RunFolder, score: dict[str, Any]) -> str:
         record=record,
         audit=audit,
         notes=beside_final(score),
-        advice=list(advice(record, score, audit, label_errors[0])),
+        advice=list(advice(record, run.classes(), score, audit, label_errors[0])),
         conflicts=conflicts[:SETS_SHOWN],
         overlap=_overlap(saved, typical),
         generators=generators,

@@ -1,47 +1,93 @@
-"""The export stage. A bundle is a run folder with only what scoring needs: no images, names of files or paths."""
+"""The export stage. A bundle is a run folder with only what scoring needs: no images, names of images or paths."""
 
 import shutil
+import tempfile
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from folds.messages import some
 from synthvote.console import say
+from synthvote.export.archive import is_zip, write_zip
 from synthvote.export.card import as_markdown, make_card
+from synthvote.export.provenance import without_path
 from synthvote.files import check_writable, staged, write_json, write_text
+from synthvote.inference.fast import plan_file
 from synthvote.inference.predictor import Predictor
-from synthvote.run_folder import RunFolder, read_json
-from synthvote.voting.tuned import refresh
+from synthvote.run_folder import RunFolder
+from synthvote.voting.scores import TunedVote
+from synthvote.voting.tuned import current_vote, lost_folds
+
+OTHER_ARCHIVES = ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"
 
 
 def export(run: RunFolder, output: Path, onnx: bool = False, fast: bool = False, device: str = "auto") -> None:
+    """`output` is a folder, or a zip if its name says so."""
     if output.exists():
-        raise FileExistsError(f"{output} exists; name a new folder")
+        raise FileExistsError(f"{output} exists; name a new folder or zip")
+    if output.suffix.lower() in OTHER_ARCHIVES:
+        raise ValueError(f"{output}: a bundle is a folder or a .zip")
     check_writable(output)
     if onnx:
-        from synthvote.export.onnx_model import write_onnx  # before any work, since it is an extra
-    ensemble, score = refresh(run), read_json(run.score_file)
-    if fast:
-        say(str(Predictor(run, device, fast=True).fast))
-    if ensemble.pop("guests", None) and score.pop("with_guests"):
+        import synthvote.export.onnx_model  # noqa: F401  before any work, since it is an extra
+    if lost := lost_folds(run):
+        raise FileNotFoundError(
+            f"the vote needs {some(lost)}, which is missing or incomplete; train again, "
+            f"or vote without that member: synthvote tune --run {run.path}"
+        )
+    tuned = current_vote(run)
+    if "guests" in tuned.ensemble:
         say("Added predictions are no model, so the bundle has the run's own vote")
-    record = _for_scoring(run.record(), ensemble["members"])
-    with staged(output) as draft:
-        bundle = RunFolder(draft)
-        bundle.save_record(record)
-        write_json(bundle.ensemble_file, ensemble)
-        write_json(bundle.score_file, score)
-        write_text(draft / "README.md", as_markdown(make_card(record, score)))
-        for file in [*_model_files(run, record), *(run.fast_plans() if fast else [])]:
-            (copy := draft / file.relative_to(run.path)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+    tuned = tuned.without_guests()
+    Predictor(run, "cpu", tuned=tuned)  # loads every member, and so names a file that is missing or damaged
+    with staged(output) as draft, tempfile.TemporaryDirectory() as scratch:
+        bundle = RunFolder(Path(scratch) if is_zip(output) else draft)
+        _write_bundle(run, tuned, bundle)
+        if fast:
+            _add_speedups(run, tuned, bundle, device)
         predictor = Predictor(bundle, "cpu")  # so that a bundle which would not load is never written
         if onnx:
-            say(f"The ONNX model's log-probabilities are within {write_onnx(predictor, draft / 'onnx'):.1e} of torch's")
-    size = sum(file.stat().st_size for file in output.rglob("*"))
+            _add_onnx(predictor, bundle)
+        size = sum(file.stat().st_size for file in bundle.path.rglob("*"))
+        if is_zip(output):
+            write_zip(bundle.path, draft)
     say(f"Wrote {output} ({size / 1e6:,.0f} MB); its model card is README.md")
 
 
+def _write_bundle(run: RunFolder, tuned: TunedVote, bundle: RunFolder) -> None:
+    record = _for_scoring(tuned.record, tuned.ensemble["members"])
+    bundle.save_record(record)
+    write_json(bundle.ensemble_file, tuned.ensemble)
+    write_json(bundle.score_file, tuned.score)
+    write_text(bundle.path / "README.md", as_markdown(make_card(record, tuned.score)))
+    _copy(_model_files(run, record), run, bundle)
+
+
+def _add_speedups(run: RunFolder, tuned: TunedVote, bundle: RunFolder, device: str) -> None:
+    """Those for this kind of device, beside any that the run keeps for others."""
+    _copy(run.fast_plans(), run, bundle)
+    predictor = Predictor(run, device, fast=True, tuned=tuned)
+    if predictor.fast:
+        say(str(predictor.fast))
+        write_json(plan_file(bundle, predictor.device), asdict(predictor.fast))
+
+
+def _add_onnx(predictor: Predictor, bundle: RunFolder) -> None:
+    from synthvote.export.onnx_model import write_onnx
+
+    difference = write_onnx(predictor, bundle.path / "onnx")
+    say(f"The ONNX model's log-probabilities are within {difference:.1e} of torch's")
+
+
+def _copy(files: list[Path], run: RunFolder, bundle: RunFolder) -> None:
+    for file in files:
+        (copy := bundle.path / file.relative_to(run.path)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+
+
 def _for_scoring(record: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    members = {name: record["recipe"]["members"][name] | {"weights": ""} for name in names}
+    trained = record["recipe"]["members"]
+    members = {name: trained[name] | {"weights": without_path(trained[name]["weights"])} for name in names}
     kept = {key: record[key] for key in ("classes", "equaliser", "second_folds", "folds_digest", "versions")}
     data = {key: record["data"][key] for key in ("images", "hints")}
     recipe = record["recipe"] | {"members": members, "upgrades": {}}

@@ -7,9 +7,8 @@ from typing import Any
 from augment.equalise import Equaliser
 from folds.messages import some
 from synthvote.console import beside_final
-from synthvote.practice import FLAWS
-
-DEMO = "This is the demo. It has seen only generated practice images, so its verdicts on any others mean nothing."
+from synthvote.export.provenance import source_and_licence, without_path
+from synthvote.inference.demo import demo_warning
 
 
 @dataclass(frozen=True)
@@ -52,17 +51,19 @@ def make_card(record: dict[str, Any], score: dict[str, Any]) -> Card:
     conditions = [
         [name, f"{part['rows']:,}", f"{1 - part['accuracy']:.1%}"] for name, part in score["conditions"].items()
     ]
-    members = [
-        [name, settings["backbone"], f"{settings['size']} px", f"{part['weight']:.2f}", f"{part['score']:.4f}"]
-        for name, part in score["members"].items()
-        for settings in [record["recipe"]["members"][name]]
-    ]
+    members, starts = [], []
+    for name, part in score["members"].items():
+        settings = record["recipe"]["members"][name]
+        backbone, size = without_path(settings["backbone"]), f"{settings['size']} px"
+        members.append([name, backbone, size, f"{part['weight']:.2f}", f"{part['score']:.4f}"])
+        starts.append([name, *source_and_licence(settings)])
     tables = [
         Table("Errors by source", ["Source", "Class", "Views", "Wrong"], sources),
         Table("Errors by condition", ["Condition", "Views", "Wrong"], conditions),
         Table("Members", ["Member", "Backbone", "Size", "Weight", score["metric"]], members),
+        Table("Pretrained weights", ["Member", "Source", "Licence"], starts),
     ]
-    return Card(summary, limits, tables, DEMO if FLAWS.keys() <= score["generators"].keys() else "")
+    return Card(summary, limits, tables, demo_warning(score))
 
 
 def as_markdown(card: Card) -> str:

@@ -6,14 +6,14 @@ import time
 import timeit
 from dataclasses import asdict, dataclass
 from itertools import product
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 from tqdm import tqdm
 
 from augment.equalise import Equaliser
-from augment.names import CLEAN
+from augment.names import AS_GIVEN, CLEAN
 from augment.views import mirror
 from ensemble.cascade import Round
 from ensemble.speedups import Cost, Mode, find_speedups
@@ -22,10 +22,12 @@ from folds.scan import scan
 from models.device import Device, quicker_devices
 from models.inference import Member, Shown, show_views
 from models.pixels import Images, Way
-from submissions.metrics import find_metric
 from synthvote.console import say
 from synthvote.files import write_json
 from synthvote.run_folder import RunFolder
+from synthvote.voting.metric import task_metric
+from synthvote.voting.outside import outside_folder
+from synthvote.voting.scores import TunedVote
 from synthvote.voting.validation import out_of_fold
 from synthvote.weights import load_member, scoring_settings
 
@@ -71,27 +73,39 @@ class Trial:
     errors: dict[bool, np.ndarray]
 
 
-def fast_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> FastPlan | None:
-    """Made once for each vote and kind of device, and again when training images that were lacking turn up."""
-    file = run.fast_folder / f"{'-'.join([device.target.type, *quicker_devices(device)])}.json"
-    with contextlib.suppress(OSError, ValidationError):  # missing or damaged
-        plan = TypeAdapter(FastPlan).validate_json(file.read_bytes())
-        if plan.inputs == ensemble["inputs"] and (plan.probed or run.is_bundle() or not _probe(run)[1]):
-            return plan
+def plan_file(run: RunFolder, device: Device) -> Path:
+    return run.fast_folder / f"{'-'.join([device.target.type, *quicker_devices(device)])}.json"
+
+
+def fast_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan | None:
+    """Made once for each vote and kind of device, and again when training images that were lacking turn up.
+
+    It is kept in the run if this command may write there and can, and otherwise in the user's cache.
+    """
+    inside = plan_file(run, device)
+    outside = outside_folder(run) / inside.name
+    for file in [inside] if run.is_bundle() else [inside, outside]:
+        with contextlib.suppress(OSError, ValidationError):  # missing or damaged
+            plan = TypeAdapter(FastPlan).validate_json(file.read_bytes())
+            if plan.inputs == tuned.ensemble["inputs"] and (plan.probed or run.is_bundle() or not _probe(run)[1]):
+                return plan
     if run.is_bundle():
         say(f"{run.path} was not exported with --fast on this kind of device, so the exact vote is used")
         return None
     say("Choosing speed-ups for this vote; that is done once")
-    plan = _make_plan(run, ensemble, device)
-    try:
-        write_json(file, asdict(plan))
-    except OSError as error:  # a notebook's inputs are read-only
-        say(f"The choice is not kept: {error}")
+    plan = _make_plan(run, tuned, device)
+    for file in [inside, outside] if tuned.may_write else [outside]:
+        try:
+            write_json(file, asdict(plan))
+            break
+        except OSError as error:  # a notebook's inputs are read-only
+            say(f"The choice is not kept there: {error}")
     return plan
 
 
-def _make_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> FastPlan:
-    names, recipe = ensemble["members"], run.record()["recipe"]
+def _make_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan:
+    ensemble, recipe = tuned.ensemble, tuned.record["recipe"]
+    names = ensemble["members"]
     ways = {Way.testing(scoring_settings(run, name)) for name in names}
     images, views = _probe(run)
     if views:
@@ -113,7 +127,7 @@ def _make_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> Fast
         options.append(([trial.precision for trial in best], flip))
         modes.append(Mode(np.array([t.seconds[flip] for t in best]), np.array([t.errors[flip] for t in best])))
 
-    metric = find_metric(recipe["metric"], len(run.classes()), recipe["views"])
+    metric = task_metric(recipe["metric"], run.classes(), recipe["views"])
     choice, cost = find_speedups(out_of_fold(run, names), Vote.of(ensemble), metric, modes, overhead, recipe["seed"])
     speedup = (overhead + float(modes[0].seconds.sum())) / choice.seconds
     precisions, flip = options[choice.mode]
@@ -121,10 +135,11 @@ def _make_plan(run: RunFolder, ensemble: dict[str, Any], device: Device) -> Fast
 
 
 def _probe(run: RunFolder) -> tuple[Images, list[tuple[int, str]]]:
-    """Some validation views of fold 0; none if their images are gone or changed."""
+    """Some validation views of fold 0, as inference meets them; none if their images are gone or changed."""
     record, table = run.record(), run.folds()
     saved = run.out_of_fold(next(name for name in record["recipe"]["members"] if 0 in run.finished_folds(name)), 0)
-    chosen = np.random.default_rng(0).permutation(len(saved["row"]))[:PROBED_VIEWS]
+    as_inferred = np.flatnonzero(np.char.startswith(saved["condition"], AS_GIVEN) == bool(record["equaliser"]))
+    chosen = np.random.default_rng(0).permutation(as_inferred)[:PROBED_VIEWS]
     images = Images(files := run.image_files(), record["recipe"]["seed"], equaliser=Equaliser(**record["equaliser"]))
     rows = saved["row"][chosen].tolist()
     with contextlib.suppress(OSError):

@@ -2,6 +2,8 @@
 
 import io
 import os
+import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -25,10 +27,12 @@ from models.pixels import Images
 from submissions.formats import UNKNOWN, chance_of
 from synthvote.data import reading
 from synthvote.files import digest
+from synthvote.inference.demo import demo_warning
 from synthvote.inference.fast import fast_plan
 from synthvote.inference.rule import Rule
 from synthvote.run_folder import RunFolder
-from synthvote.voting.tuned import refresh
+from synthvote.voting.scores import TunedVote
+from synthvote.voting.tuned import current_vote
 from synthvote.weights import load_member
 
 EXPLAINED = CLEAN, *STABILITY
@@ -36,19 +40,31 @@ Given = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 
 class Predictor:
-    """With `fast`, the attribute of that name says which speed-ups are taken and what they cost."""
+    """With `fast`, the attribute of that name says which speed-ups are taken and what they cost.
+
+    Unless it is given a `tuned` vote, it takes the run's current one and writes nothing in the run.
+    """
 
     shows_progress = True
 
-    def __init__(self, run: RunFolder, device: str = "auto", fast: bool = False, rule: Rule | None = None) -> None:
+    def __init__(
+        self,
+        run: RunFolder,
+        device: str = "auto",
+        fast: bool = False,
+        rule: Rule | None = None,
+        tuned: TunedVote | None = None,
+    ) -> None:
         record = run.record()
         recipe = record["recipe"]
         self.device = choose_device(device, recipe["precision"], training=False)
-        self.ensemble = ensemble = refresh(run)
+        self.tuned = tuned or current_vote(run)
+        self.ensemble = ensemble = self.tuned.ensemble
+        self.warning = demo_warning(self.tuned.score)
         self.classes, self.seed, self.vote = run.classes(), recipe["seed"], Vote.of(ensemble)
         self.decide = (rule or Rule()).decider(self.classes, ensemble)
         self.equaliser = Equaliser(**record["equaliser"])
-        self.fast = fast_plan(run, ensemble, self.device) if fast else None
+        self.fast = fast_plan(run, self.tuned, self.device) if fast else None
         self.rounds = self.fast.rounds if self.fast else []
         self.names, self.members = ensemble["members"], {}
         for number in [step.member for step in self.rounds] or range(len(self.names)):
@@ -59,7 +75,7 @@ class Predictor:
         self.parameters = sum(run.parameters(self.names[number]) for number in self.members)
 
     def __str__(self) -> str:
-        lines = [f"Device: {self.device}", f"The vote has {self.parameters:,} parameters", self.fast]
+        lines = [f"Device: {self.device}", f"The vote has {self.parameters:,} parameters", self.fast, self.warning]
         return "\n".join(map(str, filter(None, lines)))
 
     def predict(self, images: Given | Iterable[Given], explain: bool = False) -> pd.DataFrame:
@@ -70,10 +86,15 @@ class Predictor:
         real) and `p_<label>` for each class. `explain` adds each member's score and the `spread`.
         """
         paths, files = _named(images)
-        if not explain:
-            return self.as_table(paths, *self.score(files))
-        probabilities, columns = self.explained(self._all_raw(files, explain=True))
-        return self.as_table(paths, *self.decide(probabilities)).assign(**columns)
+        if self.warning:
+            warnings.warn(self.warning, stacklevel=2)
+        if explain:
+            probabilities, columns = self.explained(self._all_raw(files, explain=True))
+            table = self.as_table(paths, *self.decide(probabilities)).assign(**columns)
+        else:
+            table = self.as_table(paths, *self.score(files))
+        typed = _typed_labels(self.classes.labels)
+        return table.assign(label=[typed.get(label, label) for label in table["label"]])
 
     def as_table(self, paths: list[str], probabilities: np.ndarray, decisions: np.ndarray) -> pd.DataFrame:
         columns = {"image_path": paths, "label": self.labels(decisions)}
@@ -163,6 +184,15 @@ class Predictor:
 
     def _logits(self, shown: list[Shown]) -> np.ndarray:
         return np.stack([member.logits(shown) for member in self.members.values()], 1)
+
+
+def _typed_labels(labels: list[str]) -> dict[str, int]:
+    """Whole numbers and booleans as such, so that answers equal the user's own column. `007` is no number."""
+    if all(re.fullmatch(r"0|-?[1-9][0-9]*", label) for label in labels):
+        return {label: int(label) for label in labels}
+    if {label.lower() for label in labels} == {"true", "false"}:
+        return {label: label.lower() == "true" for label in labels}
+    return {}
 
 
 def _named(images: Given | Iterable[Given]) -> tuple[list[str], list[Source]]:

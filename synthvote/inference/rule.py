@@ -47,13 +47,13 @@ class Rule:
         if own := self.read_calibration():
             places = [classes.index(label) for label in own.classes.labels]
             # Two sets may spell real and AI in ways that cannot be matched, but must not swap them.
-            spelt_apart = classes.detection and places == [None, None]
+            spelt_apart = classes.detection and own.classes.detection and places == [None, None]
             if places != list(range(len(classes))) and not spelt_apart:
                 raise ValueError(f"{self.calibration} is for the classes {own.classes.labels}, not {classes.labels}")
             thresholds, named, sharpness, shift = own.thresholds, own.named_thresholds, own.sharpness, own.shift
         if self.threshold is not None:
             if not classes.detection:
-                raise ValueError(f"--threshold is for two classes, not {len(classes)}")
+                raise ValueError("--threshold is for the two classes real and AI, and these classes are generators")
             cut = self._cut(named)
             thresholds = [1 - cut, cut]
         if self.unknown and (own or UNKNOWN not in named):

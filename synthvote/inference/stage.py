@@ -1,7 +1,7 @@
 """The infer stage: from test images to a checked submission."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -21,7 +21,7 @@ from synthvote.inference.rule import Rule
 from synthvote.resuming import ScoreMemory
 from synthvote.run_folder import RunFolder
 from synthvote.voting.guests import Blend
-from synthvote.voting.tuned import refresh
+from synthvote.voting.tuned import current_vote
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,20 @@ def infer(run: RunFolder, submission: Submission, device: str, accept_same: bool
     output = submission.target(run, classes)
     refuse_to_replace(output, submission.force or accept_same)
     with team.leader_first():  # who may have to unpack, to tune, or to choose the speed-ups
-        form, listing = submission.prepare(output, classes, refresh(run)["takes_labels"])
-        predictor = Predictor(run, own_device(device), submission.fast, submission.rule)
-    guests = predictor.ensemble.get("guests") if submission.guests and not submission.explain else None
+        tuned = current_vote(run, may_save=team.leads)
+        form, listing = submission.prepare(output, classes, tuned.ensemble["takes_labels"])
+        predictor = Predictor(run, own_device(device), submission.fast, submission.rule, tuned)
+    guests = tuned.ensemble.get("guests") if submission.guests else None
+    # A calibration is fitted on labelled images, of which the added predictions know nothing.
+    if guests and (submission.explain or submission.rule.calibration):
+        if team.leads:
+            option = "--explain" if submission.explain else "--calibration"
+            say(f"{option} is of the run's own vote, without the added predictions")
+        guests = None
     blend = Blend(run, guests, listing, form.images) if guests else None
-    if guests and submission.rule == Rule():  # the blend was scored at its own thresholds
-        predictor.decide = replace(predictor.decide, thresholds=guests["thresholds"])
+    if guests:  # the blend has a scale of its own, and so its own thresholds
+        predictor.decide = submission.rule.decider(classes, guests)
     if team.leads:
-        if submission.explain and submission.guests and "guests" in predictor.ensemble:
-            say("--explain is of the run's own vote, without the added predictions")
         say(str(predictor) + (f"\nBlended with {', '.join(guests['names'])}" if guests else ""))
         if left_out := len(listing.rows) - len(form.images):
             say(f"{left_out:,} images are not in {submission.like} and are left out")

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ensemble import tuning
+from ensemble import decisions, tuning
 from ensemble.vote import Vote, safe_log
 from folds.classes import Classes
 from folds.listing import Listing
 from folds.messages import some
+from submissions.formats import UNKNOWN
 from submissions.grading import read_probabilities
 from submissions.intervals import interval
 from submissions.matching import match, refuse_repeats
@@ -25,6 +26,7 @@ from submissions.sheets import read_sheet
 from synthvote.console import say
 from synthvote.files import write_arrays
 from synthvote.run_folder import MEMBER_NAME, RunFolder, reading
+from synthvote.voting.thresholds import OperatingPoints, carried_over, named_thresholds, operating_points
 from synthvote.voting.validation import SavedViews
 
 OWN = "this run's vote"
@@ -40,34 +42,46 @@ def add_guest(run: RunFolder, name: str, out_of_fold: Path, test: Path, force: b
     rows = match(ids, out_of_fold, table["id"].tolist(), table["path"].tolist(), among=run.folds_file, any_folder=True)
     if len(lacking := table["id"].drop(rows)):
         raise ValueError(f"{out_of_fold} lacks {len(lacking):,} of the run's images: {some(lacking)}")
-    write_arrays(
-        run.guest_file(name),
-        out_of_fold=saved[np.argsort(rows)],
-        test=for_test,
-        test_ids=test_ids,
-        folds=run.record()["folds_digest"],
-    )
+    with run.lock("plan"):
+        write_arrays(
+            run.guest_file(name),
+            out_of_fold=saved[np.argsort(rows)],
+            test=for_test,
+            test_ids=test_ids,
+            folds=run.record()["folds_digest"],
+        )
     say(f"Added {name}: {len(ids):,} out-of-fold and {len(test_ids):,} test predictions")
 
 
 def tune_guests(
-    run: RunFolder, views: SavedViews, own: Predictions, metric: Metric
+    run: RunFolder, record: dict[str, Any], views: SavedViews, own: Predictions, metric: Metric, points: OperatingPoints
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Entries for `score.json` and for `ensemble.json`. `own` are the cross-fitted predictions of the run's vote."""
+    """Entries for `score.json` and for `ensemble.json`.
+
+    `own` are the cross-fitted predictions of the run's vote, and `points` its thresholds. The blend gets its own.
+    """
     if not (names := run.guests()):
         return {}, {}
-    recipe, clean = run.record()["recipe"], views.rows.condition == 0
+    recipe, clean = record["recipe"], views.rows.condition == 0
     theirs = [_load(run, name)["out_of_fold"][views.images[clean]] for name in names]
     rows = views.rows[clean]
     rows = replace(rows, logits=_as_logits([own.probabilities[clean], *theirs], rows.prior))
     result = tuning.tune(rows, metric, recipe["vote_on"], recipe["trials"], recipe["seed"])
     voters = zip([OWN, *names], result.members, result.vote.weights, strict=True)
-    score = {
+    score: dict[str, Any] = {
         "score": metric(result.tuned),
         "interval": interval(result.tuned, metric, recipe["seed"]),
         "members": {name: {"score": metric(alone), "weight": weight} for name, alone, weight in voters},
     }
-    return {"with_guests": score}, {"guests": {"names": names, **asdict(result.vote)}}
+    named = {}
+    if points:
+        score["thresholds"] = operating_points(result.vote, result.tuned, rows.fold, recipe["false_positive_rate"])
+        named = named_thresholds(score["thresholds"])
+    if "unseen" in points:
+        named["unseen"] = carried_over(points["unseen"], result.tuned)["threshold"]
+    if record["second_folds"] == UNKNOWN:
+        named[UNKNOWN] = decisions.for_unknowns(result.tuned)
+    return {"with_guests": score}, {"guests": {"names": names, **asdict(result.vote), "named_thresholds": named}}
 
 
 class Blend:
@@ -101,7 +115,7 @@ def _read(file: Path, classes: Classes) -> tuple[list[str], np.ndarray]:
     refuse_repeats(sheet.ids, file)
     probabilities = read_probabilities(sheet, classes)
     if probabilities.shape[1] != len(classes) or np.isin(probabilities, (0, 1)).all():
-        raise ValueError(f"{file} must hold probabilities: `pred` for two classes, or a column for each of more")
+        raise ValueError(f"{file} must hold probabilities: `pred` for real against AI, or a column for each class")
     return sheet.ids, probabilities.clip(min=1e-7)  # a rounded 0 would be infinitely sure
 
 

@@ -2,26 +2,23 @@
 
 from typing import Any
 
-from submissions.metrics import find_metric
 from synthvote.console import say, show_beside_final, show_calibration, show_final, show_table, show_thresholds
-from synthvote.run_folder import RunFolder, read_json
-from synthvote.voting.tuned import complete_members, refresh
+from synthvote.run_folder import RunFolder
+from synthvote.voting.metric import task_metric
+from synthvote.voting.tuned import retune
 
 
-def tune(run: RunFolder, metric: str | None = None, views: str | None = None, fpr: float | None = None) -> None:
-    """A metric, views or false-positive rate given here become the run's own."""
+def tune(
+    run: RunFolder, metric: str | None = None, views: str | None = None, fpr: float | None = None, force: bool = False
+) -> None:
+    """A metric, views or false-positive rate given here become the run's own. `force` tunes a current vote anew."""
     run.refuse_bundle()
-    record, members = run.record(), complete_members(run)
-    changes: dict[str, Any] = {"metric": metric and find_metric(metric, len(run.classes())).name, "views": views}
+    changes: dict[str, Any] = {"metric": metric and task_metric(metric, run.classes()).name, "views": views}
     changes["false_positive_rate"] = fpr
-    if changes := {key: value for key, value in changes.items() if value}:
-        with run.lock("plan"):
-            record = run.record()
-            run.save_record(record | {part: record[part] | changes for part in ("recipe", "asked")})
-    if unfinished := [name for name in record["recipe"]["members"] if name not in members]:
+    tuned = retune(run, {key: value for key, value in changes.items() if value}, force)
+    score = tuned.score
+    if unfinished := [name for name in tuned.record["recipe"]["members"] if name not in score["members"]]:
         say(f"Left out of the vote, since not every fold is trained: {', '.join(unfinished)}")
-    refresh(run)
-    score = read_json(run.score_file)
     rows = [[name, member["weight"], member["score"]] for name, member in score["members"].items()]
     rows += [["equal weights", None, score["equal_weights"]], ["tuned vote", None, score["final_score"]]]
     show_table(["member", "weight", score["metric"]], rows)

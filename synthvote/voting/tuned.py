@@ -1,12 +1,17 @@
-"""The tuned vote of a run, made anew whenever its members or settings have changed."""
+"""A run's current vote: the saved one, or a new one if its members or settings have changed. And who may save that."""
 
+import contextlib
 import json
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
+from augment.names import AS_GIVEN
+from folds.messages import some
+from synthvote.console import say
 from synthvote.files import digest
 from synthvote.run_folder import RunFolder, read_json, reading
-from synthvote.voting.scores import voters_by_fold, write_scores
+from synthvote.voting.scores import TunedVote, save_vote, tune_vote, voters_by_fold
+from synthvote.voting.validation import CrossFitted
 
 VOTE_KEYS = ("metric", "views", "vote_on", "trials", "seed", "false_positive_rate")
 
@@ -20,26 +25,99 @@ def complete_members(run: RunFolder) -> list[str]:
     raise ValueError(f"no member of {run.path} has all {recipe['folds']} folds trained ({progress}); train first")
 
 
-def refresh(run: RunFolder) -> dict[str, Any]:
-    """The content of `ensemble.json`, tuned first if members or settings have changed since it was written."""
+def current_vote(run: RunFolder, may_save: bool = False) -> TunedVote:
+    """For commands that score. A vote that is out of date is tuned, and saved only if it `may_save` and can be."""
     if run.is_bundle():
-        return read_json(run.ensemble_file)
-    record, members = run.record(), complete_members(run)
-    recipe = record["recipe"]
+        return TunedVote(run.record(), read_json(run.ensemble_file), read_json(run.score_file), None)
+    if saved := _saved_vote(run, run.record()):
+        return replace(saved, may_write=may_save)
+    if lost := lost_folds(run):
+        say(f"Missing, so the vote must do without their members: {some(lost)}")
+    if not may_save:
+        return _in_memory(run, _tune(run, run.record()), f"`synthvote tune --run {run.path}` saves it")
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(run.lock("plan"))
+        except OSError as error:
+            return _in_memory(run, _tune(run, run.record()), f"it cannot be saved ({error})")
+        if saved := _saved_vote(run, run.record()):  # by another command, while this one waited
+            return replace(saved, may_write=True)
+        tuned = _tune(run, run.record())
+        try:
+            save_vote(run, tuned)
+        except OSError as error:
+            return _in_memory(run, tuned, f"it cannot be saved ({error})")
+    say(f"{_tuned_first(run, tuned)}, and saved")
+    return replace(tuned, may_write=True)
+
+
+def retune(run: RunFolder, changes: dict[str, Any], force: bool = False) -> TunedVote:
+    """For commands that tune. `changes` to the recipe become the run's own only once their vote is saved."""
+    if not changes and not force and (saved := _saved_vote(run, run.record(), for_scoring=False)):
+        return saved
+    with run.lock("plan"):
+        before = run.record()
+        record = before | {part: before[part] | changes for part in ("recipe", "asked")}
+        tuned = None if force else _saved_vote(run, record, for_scoring=False)
+        if tuned is None:
+            save_vote(run, tuned := _tune(run, record))
+        if record != before:
+            run.save_record(record)
+    return tuned
+
+
+def lost_folds(run: RunFolder) -> list[str]:
+    """The folders of folds that took part in the saved vote, and are no longer there whole."""
+    recipe = run.record()["recipe"]
+    try:
+        voted = read_json(run.ensemble_file).get("members", [])
+    except OSError:  # never tuned
+        return []
+    return [
+        str(run.fold_folder(name, fold))
+        for name in voted
+        if name in recipe["members"]
+        for fold in sorted(set(range(recipe["folds"])) - set(run.finished_folds(name)))
+    ]
+
+
+def _tune(run: RunFolder, record: dict[str, Any]) -> TunedVote:
+    members = complete_members(run)
+    return tune_vote(run, record, members, _stamps(run, record, members)[0])
+
+
+def _in_memory(run: RunFolder, tuned: TunedVote, note: str) -> TunedVote:
+    say(f"{_tuned_first(run, tuned)}, in memory only; {note}")
+    return tuned
+
+
+def _tuned_first(run: RunFolder, tuned: TunedVote) -> str:
+    members = some(tuned.ensemble["members"])
+    return f"{run.path} had no vote for its present members and settings, so one of {members} was tuned"
+
+
+def _saved_vote(run: RunFolder, record: dict[str, Any], for_scoring: bool = True) -> TunedVote | None:
+    stamps = _stamps(run, record, complete_members(run))
+    accepted = stamps if for_scoring else stamps[:1]
+    with contextlib.suppress(OSError):  # missing or damaged, and quickly made again
+        ensemble, score = read_json(run.ensemble_file), read_json(run.score_file)
+        if ensemble.get("inputs") == score.get("inputs") and score.get("inputs") in accepted:
+            return TunedVote(record, ensemble, score, CrossFitted.read(run))
+    return None
+
+
+def _stamps(run: RunFolder, record: dict[str, Any], members: list[str]) -> list[str]:
+    """Digests of all that a vote follows from. The first is that of a vote tuned now.
+
+    An equalised run may hold a vote that was fitted on its other views. That goes on scoring until the run is tuned.
+    """
+    recipe, guests = record["recipe"], run.guests()
     inputs: list[object] = [members, [recipe[key] for key in VOTE_KEYS], voters_by_fold(record, members)]
     logits = [run.logits_file(name, fold) for name in members for fold in range(recipe["folds"])]
-    inputs += run.guests()
-    for file in [*logits, *map(run.guest_file, run.guests())]:
+    if guests:
+        inputs.append(guests)
+    for file in [*logits, *map(run.guest_file, guests)]:
         with reading(file):
             inputs.append(digest(file.read_bytes()))
-    stamp = digest(json.dumps(inputs).encode())
-    if not run.validation_file.exists() or any(_stamp(file) != stamp for file in (run.ensemble_file, run.score_file)):
-        write_scores(run, record, members, stamp)
-    return read_json(run.ensemble_file)
-
-
-def _stamp(file: Path) -> str | None:
-    try:
-        return read_json(file).get("inputs")
-    except OSError:  # missing or damaged, and quickly made again
-        return None
+    variants = [[*inputs, AS_GIVEN], inputs] if record["equaliser"] else [inputs]
+    return [digest(json.dumps(variant).encode()) for variant in variants]

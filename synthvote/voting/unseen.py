@@ -13,8 +13,8 @@ from synthvote.run_folder import RunFolder
 from synthvote.voting.validation import SavedViews, saved_views
 
 
-def second_scores(run: RunFolder, members: list[str], first: Predictions, metric: Metric) -> dict[str, Any]:
-    """Entries for `score.json`. `first` are the whole vote's predictions on the run's own folds."""
+def second_scores(run: RunFolder, members: list[str], first: dict[int, Vote], metric: Metric) -> dict[str, Any]:
+    """Entries for `score.json`. `first` has the whole vote for each of the run's own folds."""
     record = run.record()
     kind, recipe = record["second_folds"], record["recipe"]
     checked = [name for name in members if run.logits_file(name, 0, second=True).exists()]
@@ -29,23 +29,27 @@ def second_scores(run: RunFolder, members: list[str], first: Predictions, metric
         )
         for fold in np.unique(second.rows.fold)
     }
-    rows = tuning.by_fold(votes, second.rows)
     if kind == "unknown":
+        rows = tuning.by_fold(votes, second.rows)
         return {"unknown": _unknown(run, votes, own, second, rows, metric) | {"members": checked}}
     if checked != members:  # both scores must be of the same members
-        first = tuning.tune(own.rows, metric, recipe["vote_on"], 0, recipe["seed"], prior=own.rows.prior).tuned
-    pair = [(first, own), (rows, second)]
-    (seen, seen_views), (unseen, unseen_views) = pair if kind == "unseen" else pair[::-1]
+        first = tuning.tune(own.rows, metric, recipe["vote_on"], 0, recipe["seed"], prior=own.rows.prior).fold_votes
 
-    def card(rows: Predictions, views: SavedViews) -> dict[str, Any]:
+    def card(of_second: bool) -> dict[str, Any]:
+        """On the same kind of views as `final_score`."""
+        views = saved_views(run, checked, of_second, equalised_first=True)
+        rows = tuning.by_fold(votes if of_second else first, views.rows)
         full = scorecard(rows, metric, run.classes(), views.conditions, views.generators, recipe["seed"])
         return {"score": full["final_score"], "members": checked} | {k: full[k] for k in ("interval", "generators")}
 
-    typical = metric.typical(unseen.condition)
-    point = decisions.operating_point(unseen[typical], unseen_views.rows.fold[typical], decisions.for_least_worst_error)
+    second_is_unseen = kind == "unseen"
+    unseen_votes, unseen = (votes, second.rows) if second_is_unseen else (first, own.rows)
+    unseen = unseen[metric.typical(unseen.condition)]
+    predicted = tuning.by_fold(unseen_votes, unseen)
+    point = decisions.operating_point(predicted, unseen.fold, decisions.for_least_worst_error)
     return {
-        "seen": card(seen, seen_views),
-        "unseen": card(unseen, unseen_views) | {"threshold": point},
+        "seen": card(not second_is_unseen),
+        "unseen": card(second_is_unseen) | {"threshold": point},
         "new_generator_resembles": "unseen",
     }
 

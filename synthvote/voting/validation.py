@@ -24,9 +24,13 @@ class SavedViews:
     generators: np.ndarray
 
 
-def saved_views(run: RunFolder, members: list[str], second: bool = False, as_given: bool = False) -> SavedViews:
-    """Of the run's own folds or its `second` ones; equalised, if the run equalises, or else `as_given`."""
+def saved_views(run: RunFolder, members: list[str], second: bool = False, equalised_first: bool = False) -> SavedViews:
+    """Of the run's own folds or its `second` ones, as inference meets images: degraded, and then equalised.
+
+    A run that equalises also has views that were `equalised_first`, in which a degradation cannot bring out a shortcut.
+    """
     record, table, classes = run.record(), run.folds(), run.classes()
+    as_given = bool(record["equaliser"]) and not equalised_first
     folds = range(table["second_fold" if second else "fold"].max() + 1)
     saved = [[run.out_of_fold(name, fold, second) for fold in folds] for name in members]
     images, names = (np.concatenate([fold[key] for fold in saved[0]]) for key in ("row", "condition"))

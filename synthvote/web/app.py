@@ -1,6 +1,7 @@
 """The routes of `synthvote serve`."""
 
 import asyncio
+import mimetypes
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,13 +13,16 @@ from starlette.formparsers import MultiPartParser
 from folds.decode import count_pixels
 from synthvote import __version__
 from synthvote.analysis.page import render
+from synthvote.analysis.pictures import Pictures
 from synthvote.export.card import Card, make_card
 from synthvote.inference.predictor import Predictor
-from synthvote.run_folder import RunFolder, read_json
+from synthvote.run_folder import RunFolder
 from synthvote.web import guard
 from synthvote.web.scoring import Answer, Kind, Scorer, UnderCondition, UnreadableUpload
 
 STATIC = Path(__file__).with_name("static")
+# Windows takes these from its registry, which may call a script plain text. Browsers then refuse to run it.
+MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".html": "text/html"}
 # Degrading an image takes about 40 bytes a pixel.
 MOST_PIXELS = 64_000_000
 Upload = Annotated[UploadFile, File(description="The image. It is scored in memory, and not kept.")]
@@ -34,9 +38,11 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
 
 def create_app(run: RunFolder, predictor: Predictor, token: str | None) -> FastAPI:
     """The card and the report are made now, so that they stay those of the loaded vote if the run trains on."""
-    scorer, score = Scorer(predictor), read_json(run.score_file)
-    score.pop("with_guests", None)  # they are predictions for other images
-    card, report = make_card(run.record(), score), None if run.is_bundle() else render(run, score)
+    scorer, tuned = Scorer(predictor), predictor.tuned.without_guests()
+    card = make_card(tuned.record, tuned.score)
+    report = None if run.is_bundle() else render(run, tuned, Pictures(run))
+    for suffix, media_type in MEDIA_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
     MultiPartParser.spool_max_size = guard.MOST_UPLOAD_BYTES  # or a large upload would pass through the disk
     app = FastAPI(title="synthvote", version=__version__, docs_url=None, redoc_url=None)  # theirs load from a CDN
     app.add_middleware(guard.Guard, token=token)

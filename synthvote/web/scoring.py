@@ -14,7 +14,7 @@ from augment.names import CLEAN
 from folds.decode import decode
 from models.pixels import seeded
 from submissions.formats import as_cell, chance_of
-from synthvote.analysis.examples import thumbnail
+from synthvote.analysis.pictures import thumbnail
 from synthvote.inference.predictor import Predictor
 
 Kind = Literal["plain", "explained", "conditions"]
@@ -31,6 +31,8 @@ class Answer(BaseModel):
     probabilities: list[tuple[str, float]] = Field(
         description="Each class's name and probability, the likeliest first."
     )
+    task: Literal["detection", "attribution"] = Field(description="Real against AI, or which source made the image.")
+    warning: str | None = Field(default=None, description="From the demo's model: why not to believe the answer.")
     members: dict[str, float] | None = Field(default=None, description="With `explain`: each member's score.")
     spread: float | None = Field(
         default=None, description="With `explain`: how far the score moves when the image is degraded."
@@ -115,6 +117,8 @@ class Scorer:
             name=name,
             verdict=f"{sureness} {what}",
             probabilities=sorted(zip(classes.names, chances.tolist(), strict=True), key=lambda pair: -pair[1]),
+            task="detection" if classes.detection else "attribution",
+            warning=self.predictor.warning or None,
         )
 
     def _explained(self, logits: np.ndarray) -> Answer:

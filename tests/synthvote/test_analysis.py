@@ -169,6 +169,42 @@ def test_the_report_is_offline_shows_a_label_error_and_keeps_names_as_text(cli, 
     assert hostile in page.text and "real/<img src=x>.png" in page.text.split("Likely label errors: 1")[1]
     links = [value for _, attributes in page.tags for key, value in attributes.items() if key in ("src", "href")]
     assert all(link.startswith(("#", "data:image/jpeg")) for link in links) and "script" not in dict(page.tags)
+    pictures = [link for link in links if link.startswith("data:")]
     shutil.rmtree(tmp_path / "data")
+    assert "no longer in" in cli("report", "--run", tmp_path / "run").out
+    page = Page(tmp_path / "run/report.html")
+    assert pictures and [attributes["src"] for tag, attributes in page.tags if tag == "img"] == pictures
+    cli("tune", "--run", tmp_path / "run", "--metric", "log_loss")
+    page = Page(tmp_path / "run/report.html")
+    assert f"{read(tmp_path / 'run/score.json')['final_score']:.4f}" in page.text.split("log_loss")[0]
+    assert "img" in dict(page.tags)
+    (tmp_path / "run/report.html").unlink()
     cli("report", "--run", tmp_path / "run")
     assert "file not found" in Page(tmp_path / "run/report.html").text
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_runs_predictions_are_calibrated_for_its_metric(cli, detection, detection_run, tmp_path, elsewhere):
+    cli("tune", "--run", detection_run, "--metric", "f1")
+    folder = tmp_path / "tables" if elsewhere else detection_run
+    cli("evaluate", detection, "--run", detection_run, "--condition", "jpeg_50", "--output", folder)
+    table = pd.read_csv(folder / "predictions.csv")  # blurred, since every threshold suits a perfect vote
+    table["pred"] = table["p_FAKE"] = 0.3 * table["pred"] + 0.7 * np.random.default_rng(0).random(len(table))
+    table.assign(p_REAL=1 - table["pred"]).to_csv(folder / "predictions.csv", index=False)
+    best = {}
+    for metric in ("unsaid", "f1", "accuracy"):
+        flags = [] if metric == "unsaid" else ["--metric", metric]
+        cli("calibrate", folder / "predictions.csv", "--output", tmp_path / f"{metric}.json", *flags)
+        best[metric] = read(tmp_path / f"{metric}.json")["named_thresholds"]["best"]
+    assert best["unsaid"] == best["f1"] < best["accuracy"] == 0.5
+
+
+def test_calibrate_measures_each_fold_with_a_threshold_set_without_it(cli, timid, tmp_path, monkeypatch):
+    def by_heart(rows, metric, prior):
+        """A threshold that works only if it has seen every row."""
+        return [0.5, 0.5] if len(rows) == 3000 else [0, 1]
+
+    monkeypatch.setattr("synthvote.inference.rescoring.fit_thresholds", by_heart)
+    cli("calibrate", *timid, "--output", tmp_path / "own.json")
+    best = read(tmp_path / "own.json")["operating_points"]["best"]
+    assert (best["threshold"], best["fnr"]) == (0.5, 1)

@@ -1,8 +1,10 @@
 import json
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
+import timm
 from PIL import Image
 
 import synthvote
@@ -52,3 +54,39 @@ def test_the_onnx_model_fed_as_described_gives_the_same_probabilities(cli, attri
         b"site-packages" not in (bundle / "onnx/vote.onnx").read_bytes()
         and r"=Green \$x^\$" in (bundle / "README.md").read_text()
     )
+
+
+def test_a_zip_has_no_wrapping_folder_and_scores_as_its_run(cli, refused, detection, detection_run, tmp_path):
+    cli("export", "--run", detection_run, "--output", zipped := tmp_path / "out/submission.zip")
+    with zipfile.ZipFile(zipped) as archive:
+        assert {"run.json", "README.md", "members/vit/trunk.safetensors"} <= set(archive.namelist())
+    assert list(zipped.parent.iterdir()) == [zipped]
+    wanted = synthvote.load(detection_run).predict(detection / "test")
+    assert synthvote.load(zipped).predict(detection / "test").equals(wanted)
+    written = synthvote.Run(zipped).infer(detection / "test", tmp_path / "out.json")
+    assert [row["pred"] for row in json.loads(written.read_text())] == wanted["pred"].tolist()
+    refused("export", "--run", detection_run, "--output", tmp_path / "bundle.tar.gz", saying=["folder or a .zip"])
+    with pytest.raises(ValueError, match="unpack it first"):
+        synthvote.load(shutil.make_archive(tmp_path / "whole_run", "zip", detection_run))
+
+
+@pytest.mark.parametrize("name", ["trunk.safetensors", "fold2/model.safetensors"])
+@pytest.mark.parametrize("output", ["bundle", "bundle.zip"])
+def test_nothing_is_exported_with_damaged_weights(cli, refused, detection_run, tmp_path, name, output):
+    file = detection_run / "members/vit" / name
+    file.write_bytes(file.read_bytes()[:-100])
+    refused("export", "--run", detection_run, "--output", tmp_path / "out" / output, saying=[file])
+    assert not list(tmp_path.glob("out/*"))
+
+
+def test_the_card_names_the_weights_source_and_licence_but_no_path(cli, detection_run, tmp_path):
+    record = json.loads((detection_run / "run.json").read_text())
+    members = record["recipe"]["members"]
+    members["convnext"]["pretrained"] = True
+    members["vit"] |= {"pretrained": True, "weights": str(tmp_path / "private/mine.safetensors")}
+    (detection_run / "run.json").write_text(json.dumps(record))
+    cli("export", "--run", detection_run, "--output", bundle := tmp_path / "bundle")
+    card, config = (bundle / "README.md").read_text(), timm.get_pretrained_cfg("test_convnext")
+    assert f"| convnext | {config.hf_hub_id} | {config.license} |" in card
+    assert "| vit | mine.safetensors |" in card and "| efficientnet | random |" in card
+    assert "private" not in card + (bundle / "run.json").read_text()

@@ -11,6 +11,7 @@ from PIL import Image
 
 import synthvote
 from synthvote.run_folder import RunFolder
+from synthvote.voting.validation import out_of_fold
 
 ONE_MEMBER = "--backbone", "convnext", "--set", "correlations=true", "--set", "precision=float32"
 
@@ -66,6 +67,34 @@ def test_as_given_views_are_what_inference_sees_and_train_nothing(cli, refused, 
     logits = engine._all_raw([run.image_files()[row] for row in saved["row"][given]], explain=True)[:, 0, 0]
     assert logits == pytest.approx(saved["logits"][given], abs=0.01)
     refused("train", data, "--run", run.path, "--keep-shortcuts", saying=["shortcuts = equalise, not keep"])
+
+
+def test_an_equalised_vote_is_fitted_on_views_as_inference_meets_them(cli, scene, tiny, tmp_path):
+    data, run = planted(tmp_path / "data", scene, "wider", count=30), RunFolder(tmp_path / "run")
+    for file in sorted((data / "ai").iterdir()):
+        (data / "ai" / f"generator{int(file.stem) % 3}").mkdir(exist_ok=True)
+        file.rename(data / "ai" / f"generator{int(file.stem) % 3}" / file.name)
+    cli("train", data, "--run", run.path, "--recipe", tiny, *ONE_MEMBER)
+
+    def fitted_after_scrambling(as_given):
+        for file in run.path.glob("members/*/fold*/*.npz"):
+            saved = dict(np.load(file))
+            chosen = np.char.startswith(saved["condition"], "given:") == as_given
+            saved["logits"][chosen] = np.random.default_rng(0).normal(size=(chosen.sum(), 2))
+            np.savez(file, **saved)
+        return fitted()
+
+    def fitted():
+        cli("tune", "--run", run.path)
+        score, ensemble = read(run.score_file), read(run.ensemble_file) | {"inputs": None}
+        parts = [ensemble, score["thresholds"], score["calibration"], score["as_given"]]
+        return parts, out_of_fold(run, ["convnext"]).logits.tolist()
+
+    before, final_score = fitted(), read(run.score_file)["final_score"]
+    assert "unseen" in before[0][1]
+    assert fitted_after_scrambling(as_given=False) == before
+    assert read(run.score_file)["final_score"] != final_score
+    assert fitted_after_scrambling(as_given=True)[0][0] != before[0][0]
 
 
 def test_attribution_only_reports_a_shortcut(cli, scene, tiny, tmp_path):

@@ -22,9 +22,9 @@ async function score(tab, clicked) {
     const address = clicked ?? (await inPage(findMainImage));
     if (!address) throw new Error("This page shows no image.");
     const answer = await ask(await download((await inPage(readImage, address)) ?? address));
-    const [name, chance] = answer.probabilities.length === 2 ? ["AI", answer.pred] : answer.probabilities[0];
+    const [name, chance] = answer.task === "detection" ? ["AI", answer.pred] : answer.probabilities[0];
     const percent = Math.min(99.9, Math.max(0.1, 100 * chance)).toFixed(1);
-    await inPage(showNotice, answer.verdict, `${name}: ${percent}%. A score is evidence, never proof.`);
+    await inPage(showNotice, answer.verdict, `${name}: ${percent}%. ${answer.warning ?? "A score is evidence, never proof."}`);
   } catch (error) {
     await inPage(showNotice, "Not scored", error.message);
   }

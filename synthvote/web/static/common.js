@@ -19,7 +19,7 @@ export function percent(chance) {
   return chance < 0.001 ? "<0.1%" : chance > 0.999 ? ">99.9%" : `${(100 * chance).toFixed(1)}%`;
 }
 
-export const isDetection = (answer) => answer.probabilities.length === 2;
+export const isDetection = (answer) => answer.task === "detection";
 
 export const scoreOf = (answer) => (isDetection(answer) ? answer.pred : answer.probabilities[0][1]);
 

@@ -1,13 +1,18 @@
 import http.client
 import json
+import mimetypes
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
+import uvicorn
 
 import synthvote
+from synthvote.run_folder import RunFolder
 from synthvote.web import guard
+from synthvote.web.app import create_app
 from synthvote.web.scoring import Scorer, UnreadableUpload
 
 FORM = {"Content-Type": "multipart/form-data; boundary=edge"}
@@ -97,3 +102,22 @@ def test_a_full_queue_gets_503_and_empties_when_clients_leave(server):
 
 def test_a_port_in_use_is_named(refused, server, served_run):
     refused("serve", "--run", served_run, "--port", urlsplit(server).port, saying=["another --port"])
+
+
+def test_the_apps_files_have_their_types_whatever_the_system_says(served_run):
+    wanted = {"/static/app.js": "text/javascript", "/static/app.css": "text/css", "/": "text/html"}
+    for suffix in (".js", ".css", ".html"):
+        mimetypes.add_type("text/plain", suffix)  # as a Windows registry may
+    server = uvicorn.Server(uvicorn.Config(create_app(RunFolder(served_run), synthvote.load(served_run), None)))
+    found = {}
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        pool.submit(server.run, [listener])
+        try:
+            for path in wanted:
+                connection = http.client.HTTPConnection(*listener.getsockname(), timeout=60)
+                connection.request("GET", path)
+                found[path] = connection.getresponse().headers.get_content_type()
+                connection.close()
+        finally:
+            server.should_exit = True
+    assert found == wanted
