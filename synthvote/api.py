@@ -10,17 +10,18 @@ from typing import Any
 
 import pandas as pd
 
-from folds.manifest import Hints
+from folds.manifest import Hints, Task
 from submissions.formats import Values
 from submissions.metrics import Views
 from synthvote import pipeline, plugins
 from synthvote.analysis.report import report
 from synthvote.budget.clock import Clock, read_duration
 from synthvote.console import beside_final
+from synthvote.export.archive import open_run
 from synthvote.export.bundle import export
 from synthvote.inference.evaluate import evaluate
 from synthvote.inference.stage import Submission, infer
-from synthvote.run_folder import RunFolder, read_json
+from synthvote.run_folder import read_json
 from synthvote.training.planning import Request
 from synthvote.voting.stage import tune
 
@@ -74,7 +75,7 @@ class Run:
     """A run folder. Each method does what the command of its name does, and raises `ValueError` or `OSError`."""
 
     def __init__(self, folder: Location, device: str = "auto") -> None:
-        self.folder, self.device = RunFolder(Path(folder)), device
+        self.folder, self.device = open_run(Path(folder)), device
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder.path)!r})"
@@ -88,15 +89,18 @@ class Run:
         settings: Mapping[str, object] | None = None,
         backbones: Sequence[str] = (),
         group: str | None = None,
+        task: Task | None = None,
         ai_class: str | None = None,
         real_classes: Sequence[str] = (),
         columns: Mapping[str, str] | None = None,
         skip_unreadable: bool = False,
     ) -> Score:
         """Train what is missing, tune and write the report. `settings` are recipe keys, as for `--set`."""
+        if task not in (None, "detection", "attribution"):
+            raise ValueError(f"task is 'detection' or 'attribution', not {task!r}")
         clock = None if budget is None else Clock(read_duration(budget))
         assignments = list(_as_assignments(settings or {}))
-        hints = Hints(group, ai_class, _listed(real_classes), dict(columns or {}))
+        hints = Hints(group, ai_class, _listed(real_classes), dict(columns or {}), task)
         named = None if recipe is None else os.fspath(recipe)
         request = Request(
             data=Path(data),
@@ -114,17 +118,24 @@ class Run:
     def tune(self, metric: str | None = None, views: Views | None = None, fpr: float | None = None) -> Score:
         if views not in (None, "degraded", "clean") or not (fpr is None or 0 < fpr < 1):
             raise ValueError("views is 'degraded' or 'clean', and fpr lies between 0 and 1")
-        if (metric or self.folder.record()["recipe"]["metric"]) not in plugins.BUILT_IN:
-            self.folder.validation_file.unlink(missing_ok=True)  # it may have been redefined, so tune anew
-        tune(self.folder, metric, views, fpr)
+        may_be_redefined = (metric or self.folder.record()["recipe"]["metric"]) not in plugins.BUILT_IN
+        tune(self.folder, metric, views, fpr, force=may_be_redefined)
         return Score(read_json(self.folder.score_file))
 
     def evaluate(
-        self, data: Location, conditions: Sequence[str] = (), fast: bool = False, output: Location | None = None
+        self,
+        data: Location,
+        conditions: Sequence[str] = (),
+        fast: bool = False,
+        output: Location | None = None,
+        *,
+        ai_class: str | None = None,
+        real_classes: Sequence[str] = (),
+        columns: Mapping[str, str] | None = None,
     ) -> Score:
-        return Score(
-            evaluate(self.folder, Path(data), self.device, fast, _listed(conditions), Path(output) if output else None)
-        )
+        hints = Hints(ai_class=ai_class, real_classes=_listed(real_classes), columns=dict(columns or {}))
+        folder = Path(output) if output else None
+        return Score(evaluate(self.folder, Path(data), self.device, fast, _listed(conditions), folder, hints))
 
     def report(self) -> Report:
         return Report(report(self.folder))

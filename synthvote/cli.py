@@ -29,6 +29,7 @@ from synthvote.options import (
     Force,
     Fpr,
     Group,
+    Guests,
     Images,
     KeepShortcuts,
     Like,
@@ -204,7 +205,7 @@ def infer(
     threshold: Threshold = None,
     calibration: Calibration = None,
     unknown: Annotated[bool, Option("--unknown", help="Answer 'unknown' where no generator fits well.")] = False,
-    guests: Annotated[bool, Option("--with-guests/--without-guests", help="Blend in predictions from `add`.")] = True,
+    guests: Guests = True,
     columns: Columns = None,
     on_unreadable: OnUnreadable = "stop",
     force: Force = False,
@@ -282,13 +283,18 @@ def calibrate(
     solution: Solution = None,
     metric: Metric = None,
     fpr: Fpr = None,
+    task: Task = None,
     ai_class: AiClass = None,
+    real: RealClass = None,
+    columns: Columns = None,
     force: Force = False,
 ) -> None:
     """Fit probabilities and thresholds to your own labelled set."""
     from synthvote.inference.rescoring import calibrate
 
-    calibrate(predictions, solution, output, metric or "auto", fpr or 0.05, ai_class, force)
+    calibrate(
+        predictions, solution, output, metric or "auto", fpr or 0.05, hints(columns, real, None, ai_class, task), force
+    )
 
 
 @app.command()
@@ -298,6 +304,7 @@ def rescore(
     threshold: Threshold = None,
     calibration: Calibration = None,
     run: Annotated[Path | None, Option(metavar="DIR", help="For its labels and named thresholds.")] = None,
+    guests: Guests = True,
     force: Force = False,
 ) -> None:
     """Apply another threshold or a calibration to saved predictions."""
@@ -306,7 +313,7 @@ def rescore(
     from synthvote.inference.rescoring import rescore
     from synthvote.inference.rule import Rule
 
-    rescore(predictions, output, Rule(threshold, calibration), _folder(run) if run else None, force)
+    rescore(predictions, output, Rule(threshold, calibration), _folder(run) if run else None, force, guests)
 
 
 @app.command()
@@ -414,7 +421,7 @@ def add(
 @app.command()
 def export(
     run: Run,
-    output: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
+    output: Annotated[Path, Option(metavar="DIR", help="A new folder, or a .zip.")],
     onnx: Annotated[bool, Option("--onnx", help="Add the whole vote as an ONNX model.")] = False,
     fast: Annotated[bool, Option("--fast", help="Add the speed-ups of infer --fast for this kind of device.")] = False,
     device: Device = "auto",
@@ -482,9 +489,9 @@ def _reuse_freed_memory() -> None:
 
 
 def _folder(path: Path) -> "RunFolder":
-    from synthvote.run_folder import RunFolder
+    from synthvote.export.archive import open_run
 
-    return RunFolder(path)
+    return open_run(path)
 
 
 def _with_flags(

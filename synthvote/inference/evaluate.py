@@ -25,6 +25,7 @@ from synthvote.data.copies import copies_in, read_fingerprints
 from synthvote.files import check_writable, write_json, write_table
 from synthvote.inference.predictor import Predictor
 from synthvote.run_folder import RunFolder
+from synthvote.voting.tuned import current_vote
 
 
 def evaluate(
@@ -51,7 +52,8 @@ def evaluate(
     images = len(dataset.rows)
     dataset = dataset if run.is_bundle() else _without_training_images(run, dataset)
     give_account(dataset)
-    table, classes, predictor = dataset.rows, dataset.classes, Predictor(run, device, fast)
+    table, classes = dataset.rows, dataset.classes
+    predictor = Predictor(run, device, fast, tuned=current_vote(run, may_save=True))
     metric = find_metric(recipe["metric"], classes.detection, recipe["views"])
     if metric.only_ranks and table["label"].nunique() < 2:
         raise ValueError(f"{dataset.source} has only one class, and {metric.name} needs two")

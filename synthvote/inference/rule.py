@@ -1,11 +1,11 @@
 """What `--threshold`, `--calibration` and `--unknown` ask for, settled against a run or a calibration file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError, field_validator
 
 from ensemble.decisions import Decider
 from folds.classes import Classes
@@ -22,6 +22,13 @@ class Calibration(BaseModel):
     shift: list[float]
     thresholds: list[PositiveFloat]
     named_thresholds: dict[str, float]
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _with_real_classes(cls, classes: Any) -> Any:
+        """A file need not say which classes are real, since their order and names do."""
+        is_bare = isinstance(classes, dict) and classes.keys() == {"labels", "names"}
+        return asdict(Classes.by_name(**classes)) if is_bare else classes
 
 
 @dataclass(frozen=True)
@@ -47,13 +54,13 @@ class Rule:
         if own := self.read_calibration():
             places = [classes.index(label) for label in own.classes.labels]
             # Two sets may spell real and AI in ways that cannot be matched, but must not swap them.
-            spelt_apart = classes.detection and places == [None, None]
+            spelt_apart = classes.detection and own.classes.detection and places == [None, None]
             if places != list(range(len(classes))) and not spelt_apart:
                 raise ValueError(f"{self.calibration} is for the classes {own.classes.labels}, not {classes.labels}")
             thresholds, named, sharpness, shift = own.thresholds, own.named_thresholds, own.sharpness, own.shift
         if self.threshold is not None:
             if not classes.detection:
-                raise ValueError(f"--threshold is for two classes, not {len(classes)}")
+                raise ValueError("--threshold is for the two classes real and AI, and these classes are generators")
             cut = self._cut(named)
             thresholds = [1 - cut, cut]
         if self.unknown and (own or UNKNOWN not in named):

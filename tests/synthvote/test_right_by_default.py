@@ -65,12 +65,9 @@ def test_two_generators_get_labels_and_no_chance_of_ai(cli, refused, draw, tiny,
 def test_size_does_not_tell_a_real_class_from_several_generators(cli, scene, tiny, tmp_path):
     for number in range(180):
         name = ("real", "sdxl", "flux")[number % 3]
-        for folder, seed, side in [
-            (f"data/{name}", number, 80 if number % 3 else 32),
-            (f"test/{name}", 500 + number, None),
-        ]:
+        side = 32 if name == "real" else 80
+        for folder, seed in [(f"data/{name}", number), (f"test/{name}", 500 + number)]:
             (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-            side = side or (80 if number % 3 else 32)
             scene(seed, 32, 32).resize((side, side), Image.Resampling.BILINEAR).save(
                 tmp_path / folder / f"{number}.png"
             )
