@@ -53,13 +53,6 @@ def lost_trunk(run: RunFolder, name: str, problem: str) -> Damaged:
     return Damaged(problem, f"delete {run.member_folder(name)} and {run.how_to_train(name)}")
 
 
-def check_weights(run: RunFolder, name: str) -> None:
-    """Name the first of a member's weight files that is missing or damaged, without building its model."""
-    trunk = read_trunk(run, name).digest
-    for fold in run.finished_folds(name):
-        read_top(run, name, fold, trunk)
-
-
 def load_weights(module: nn.Module, saved: TensorFile, run: RunFolder, name: str) -> None:
     try:
         module.load_state_dict(saved.tensors)

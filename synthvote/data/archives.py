@@ -26,7 +26,7 @@ def is_archive(file: Path) -> bool:
 
 
 def extract_all(archive: Path, folder: Path) -> None:
-    """Archives inside it, as Kaggle's `train.zip`, are unpacked too, and count towards the same limit."""
+    """Archives inside it, such as a `train.zip`, are unpacked too, and count towards the same limit."""
     limit = _extract(archive, folder, most_bytes(archive), archive)
     for inner in list(filter(is_archive, folder.rglob("*"))):
         limit = extract_named(inner, inner.parent, limit, archive)
