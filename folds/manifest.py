@@ -49,19 +49,24 @@ def inherit(given: Hints, earlier: dict[str, Any]) -> Hints:
 
 @dataclass(frozen=True)
 class LabelColumn:
-    """A column that looks like labels. `table` is given if it is not the table that the rows come from."""
+    """A column that looks like labels. `table` is given if it is not the table that the rows come from.
+
+    One that `is_a_sign` has words such as `human` or `sdxl`, which may be about something else.
+    """
 
     header: str
     cells: pd.Series
     table: Path | None = None
+    is_a_sign: bool = False
 
 
 @dataclass(frozen=True)
 class Legend:
-    """A file that gives class numbers their names."""
+    """A file that gives class numbers their names; or the `problem` for which it cannot be read."""
 
     file: Path
     names: dict[str, str]
+    problem: str = ""
 
 
 @dataclass(frozen=True)

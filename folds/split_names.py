@@ -10,7 +10,7 @@ import pandas as pd
 Split = Literal["train", "test"]
 SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
     "train": ("train", "training"),
-    "test": ("test", "testing", "val", "valid", "validation", "eval", "holdout", "solution"),
+    "test": ("test", "testing", "val", "valid", "validation", "eval", "evaluation", "holdout", "solution"),
 }
 SPLIT_OF = {word: split for split, words in SPLIT_NAMES.items() for word in words}
 
@@ -23,15 +23,23 @@ def split_word(name: str) -> str:
     """
     for step in reversed(re.split(r"[/\\]", name)):
         words = re.split(r"[^a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", step).lower())
-        stems = (re.sub(r"(?<=.)(set|data|labels?|images|list)$", "", word) for word in words)
+        stems = [
+            re.sub(r"(?<=.)(set|data|labels?|images|list)$|(?<=^train)val$|(?<=^test)s$", "", word) for word in words
+        ]
+        stems[0] = "val" if stems[0] == "dev" else stems[0]  # but not in `flux-dev`
         found = [stem for stem in stems if stem in SPLIT_OF]
-        if len({SPLIT_OF[word] for word in found}) == 1:
+        if found == ["train", "val"] or len({SPLIT_OF[word] for word in found}) == 1:
             return found[0]
     return ""
 
 
 def split_of(name: str) -> str:
     return SPLIT_OF.get(split_word(name), "")
+
+
+def is_only_a_split(name: str) -> bool:
+    """`val` or `test_images`, but not `photos_val`."""
+    return re.sub(r"[ _-]?(set|data|dataset|images|imgs)$", "", name.lower()) in SPLIT_OF
 
 
 def folders_of(paths: pd.Series) -> pd.Series:
@@ -49,7 +57,7 @@ def held_out_marks(paths: pd.Series, on_its_own: bool) -> pd.Series:
 
     def mark(folder: str) -> str:
         for above, step in _steps(folder):
-            if split_of(step) == "test" and (above in has_training or (on_its_own and step.lower() in SPLIT_OF)):
+            if split_of(step) == "test" and (above in has_training or (on_its_own and is_only_a_split(step))):
                 return split_word(step)
         return ""
 

@@ -8,7 +8,7 @@ import statistics
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice, pairwise
+from itertools import dropwhile, islice, takewhile
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -17,20 +17,15 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from folds import tables
-from folds.decode import ends_as_image
+from folds.json_tables import Record, as_records, flattened
 from folds.messages import first_sentence
-from folds.tables import Table, column_key
+from folds.tables import KNOWN_HEADERS, Table, column_key, is_file_name, unnamed
 from folds.words import FLAGS, is_plain
 
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 20
-# `fake` and `generated` also occur as cells.
-KNOWN_HEADERS = set(map(column_key, tables.PATH_COLUMNS + tables.ID_COLUMNS + tables.LABEL_COLUMNS))
-KNOWN_HEADERS -= {"fake", "generated"}
-FILE_NAME = re.compile(r".+\.(mp4|mov|avi|mkv|webm)", re.IGNORECASE)
 # A row of cells, with its line in the file.
 Line = tuple[int, list[str]]
-Record = dict[str, Any]
 
 csv.field_size_limit(2**31 - 1)  # a cell may hold a generator's whole workflow
 
@@ -61,16 +56,6 @@ def zipped_table(file: Path) -> zipfile.ZipInfo | None:
         return None
     suffixes = [PurePath(member.filename).suffix.lower() for member in members]
     return members[0] if len(members) == 1 and suffixes[0] in {*TABLE_SUFFIXES, ".txt"} - {".parquet"} else None
-
-
-def unnamed(column: int) -> str:
-    """The name of a column in a table without a header."""
-    return f"column {column + 1}"
-
-
-def is_file_name(cell: str) -> bool:
-    """Of an image, or of the video that it was taken from."""
-    return "." in cell and (ends_as_image(cell.strip()) or bool(FILE_NAME.fullmatch(cell.strip())))
 
 
 def _content(file: Path) -> tuple[PurePath, bytes]:
@@ -118,8 +103,9 @@ def _joined_path(cells: list[str]) -> list[str]:
     end = next((place + 1 for place, cell in enumerate(cells) if is_file_name(cell)), 0)
     if not end:
         return cells
-    leads = end == len(cells) > 1 and (cells[0] in FLAGS or is_plain(cells[0])) and cells[1][0].isalnum()
-    start = 1 if leads and "/" not in cells[0] else 0
+    labels = len(list(takewhile(lambda cell: cell.isdecimal() or is_plain(cell), cells[: end - 1])))
+    is_last = end == len(cells) and cells[labels][0].isalnum()
+    start = labels if is_last and ("/" in cells[labels] or cells[0] in FLAGS or is_plain(cells[0])) else 0
     return [*cells[:start], " ".join(cells[start:end]), *cells[end:]]
 
 
@@ -134,6 +120,7 @@ def _best_header(start: list[Line]) -> tuple[tuple[int, ...], int]:
 
 
 def _with_header(file: Path, separator: str, lines: list[Line]) -> Table:
+    lines = list(dropwhile(lambda line: _is_a_comment(line[1]), lines)) or lines
     lines = lines[_best_header(lines[:TITLE_ROWS])[1] :]
     header = list(lines[0][1])
     while not header[-1].strip():  # a trailing separator
@@ -153,13 +140,22 @@ def _with_header(file: Path, separator: str, lines: list[Line]) -> Table:
     return Table(file, separator, header, rows, [line for line, _ in lines])
 
 
+def _is_a_comment(row: list[str]) -> bool:
+    return row[0].startswith("#") and not KNOWN_HEADERS.intersection(map(column_key, row))
+
+
 def _is_data(first: list[str], rest: list[Line]) -> bool:
     if any(map(is_file_name, first)):
         return True
     if KNOWN_HEADERS.intersection(map(column_key, first)):
         return False
     label_recurs = len(first) == 2 and bool(first[0].strip()) and any(row[1:2] == first[1:] for _, row in rest)
-    return label_recurs or first[0].strip().isdecimal()
+    # An id such as `a17` is like the one below it, and a header is not.
+    ids = [row[0].strip() for row in [first, *(row for _, row in rest[:1])]]
+    is_like_the_next = (
+        len({re.sub(r"\d+", "0", cell) for cell in ids}) == 1 or min(map(len, ids)) == max(map(len, ids)) >= 8
+    )
+    return label_recurs or ids[0].isdecimal() or (is_like_the_next and bool(re.search(r"\d", ids[0])))
 
 
 def _from_spreadsheet(file: Path, content: bytes) -> Table:
@@ -211,56 +207,17 @@ def _from_json(file: Path, content: bytes) -> Table:
             values.append(value)
     except json.JSONDecodeError as error:
         raise ValueError(f"{file} is not JSON: {error}") from None
-    return _from_records(file, _records(values[0] if len(values) == 1 else values))
-
-
-def _records(content: Any) -> list[Record]:
-    """From a list of rows, a mapping from names to labels or rows, pandas' columns, or named sections of those."""
-    if isinstance(content, list):
-        return [_record(item) for item in content]
-    if not isinstance(content, dict):
-        return []
-    if {"columns", "data"} <= content.keys():
-        return [dict(zip(content["columns"], row, strict=False)) for row in content["data"]]
-    nested = {key: value for key, value in content.items() if isinstance(value, dict | list)}
-    if KNOWN_HEADERS.intersection(map(column_key, content)) and not nested:
-        return [content]
-    columns = [list(value.values()) if isinstance(value, dict) else value for value in nested.values()]
-    is_even = all(len(first) == len(second) for first, second in pairwise(columns))
-    is_flat = not any(isinstance(cell, dict | list) for column in columns for cell in column[:1])
-    if is_even and is_flat and KNOWN_HEADERS.intersection(map(column_key, nested)):
-        return [dict(zip(nested, row, strict=True)) for row in zip(*columns, strict=True)]
-    if sections := {key: value for key, value in nested.items() if _is_section(key, value)}:
-        return [record | {"section": key} for key, value in sections.items() for record in _records(value)]
-    return [_record([key]) | (value if key in nested else {unnamed(1): value}) for key, value in content.items()]
-
-
-def _is_section(key: str, value: dict | list) -> bool:
-    return isinstance(value, list) or all(is_file_name(inner) or inner.isdecimal() for inner in value)
-
-
-def _record(item: Any) -> Record:
-    if isinstance(item, dict):
-        return item
-    return {unnamed(column): cell for column, cell in enumerate(item if isinstance(item, list) else [item])}
+    return _from_records(file, as_records(values[0] if len(values) == 1 else values))
 
 
 def _from_records(file: Path, records: Iterable[Record]) -> Table:
-    flat = [dict(_flattened(record)) for record in records]
-    if not flat:
+    flat = [dict(flattened(record)) for record in records if record]
+    if not any(flat):
         raise NoRows(f"{file} has no rows")
     header = list(dict.fromkeys(key for record in flat for key in record))
     originals = [[record.get(key) for key in header] for record in flat]
     rows = [list(map(_as_text, row)) for row in originals]
     return Table(file, ",", header, rows, list(range(2, len(rows) + 2)), originals)
-
-
-def _flattened(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def _as_text(cell: object) -> str:

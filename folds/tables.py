@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from folds.decode import ends_as_image
 from folds.manifest import ROLES
 from folds.messages import some
 
@@ -20,6 +21,7 @@ PATH_COLUMNS = ("path", "image_path", "file_path", "img_path", "file_name", "ima
 ID_COLUMNS = ("id", "image_id", "img_id", "row_id")
 LABEL_COLUMNS = ("label", "y", "target", "class", "labels", "class_name", "is_fake", "is_ai", "fake", "generated")
 GENERATOR_COLUMNS = ("generator", "model_name", "model", "architecture", "source")
+VIDEO_NAME = re.compile(r".+\.(mp4|mov|avi|mkv|webm)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,20 @@ class Table:
 
 def column_key(name: str) -> str:
     return re.sub(r"[\s_.\-]", "", name.casefold())
+
+
+# `fake` and `generated` also occur as cells.
+KNOWN_HEADERS = set(map(column_key, PATH_COLUMNS + ID_COLUMNS + LABEL_COLUMNS)) - {"fake", "generated"}
+
+
+def unnamed(column: int) -> str:
+    """The name of a column in a table without a header."""
+    return f"column {column + 1}"
+
+
+def is_file_name(cell: str) -> bool:
+    """Of an image, or of the video that it was taken from."""
+    return "." in cell and (ends_as_image(cell.strip()) or bool(VIDEO_NAME.fullmatch(cell.strip())))
 
 
 def refuse_if_too_large(file: Path, size: int) -> None:

@@ -7,16 +7,19 @@ from enum import Enum
 
 import pandas as pd
 
-REAL_WORDS = {"real", "reals", "authentic", "genuine", "pristine", "bonafide"}
+REAL_WORDS = {"real", "reals", "authentic", "genuine", "pristine", "bonafide", "authenticity", "realness"}
 # Beside an AI class these name the real one. Elsewhere they may only say what a picture shows.
 SUBJECT_WORDS = {"nature", "natural", "human", "humans", "photo", "photos", "photographs", "camera", "original"}
 AI_WORDS = {"ai", "aigc", "fake", "fakes", "deepfake", "deepfakes", "generated", "artificial"}
 AI_WORDS |= {"synthetic", "synthesis", "synthesized", "synthesised"}
-NEGATIONS = {"not", "non", "no"}
+NEGATIONS = {"not", "non", "no", "without"}
 COMPARISONS = {"vs", "versus", "and", "or"}
 FILLERS = {"is", "image", "images", "img", "imgs", "pictures", "art", "face", "faces", "data", "dataset", "set"}
 FILLERS |= {"train", "training", "test", "testing", "val", "valid", "validation", "class", "label", "flag", "made"}
 FLAGS = {"0": False, "1": True, "false": False, "true": True, "no": False, "yes": True}
+QUESTION_WORDS = {"is", "target", "y", "p", "prob", "probability", "pred", "prediction", "score", "of"}
+# As in `0 = real`, `"1": "fake"` or `label_0_real`.
+NUMBERED = re.compile(r"""(?<![\d.])([01])['"`*]*\s*(?:[=:_]|->)\s*['"`*]*([A-Za-z]+)""")
 GENERATOR_NAMES = re.compile(
     r"[a-z]*diffusion|mid.?journey|dall.?e|sdxl|stable.?cascade|firefly|ideogram|leonardo|imagen(?!et)|kandinsky"
     r"|pixart|cogview|wukong|deepfloyd|kolors|hunyuan|playground|recraft|seedream|nano.?banana|hidream|craiyon"
@@ -65,12 +68,12 @@ def meaning(name: str) -> Meaning | None:
     ai, real, subject = AI_WORDS.intersection(words), own_words & REAL_WORDS, own_words & SUBJECT_WORDS
     if ai and (REAL_WORDS.intersection(words) or COMPARISONS.intersection(words)):
         return None
-    if ai == {"generated"} and set(words) - FILLERS == {"human", "generated"}:
+    if [word for word in words if word not in FILLERS] in (["human", "generated"], ["camera", "generated"]):
         return Meaning.REAL
     if NEGATIONS.intersection(words) and (ai or real):
         return Meaning.REAL if ai else Meaning.AI
     if ai:
-        is_brand = ai == {"ai"} and words[-1] == "ai" and not is_plain(name)
+        is_brand = "by" in words[:-1] or (ai == {"ai"} and words[-1] == "ai" and not is_plain(name))
         return Meaning.GENERATOR if is_brand else Meaning.AI
     if real or (subject and not generators):
         return Meaning.REAL
@@ -90,7 +93,7 @@ def may_be_a_subject(name: str) -> bool:
 
 
 def is_surely_real(name: str) -> bool:
-    """Among several generators, `real_coco` and `photos` are real, but `human_portraits` need not be."""
+    """Among several generators, `real_faces` and `photos` are real, but `human_portraits` need not be."""
     return meaning(name) is Meaning.REAL and (is_plain(name) or not may_be_a_subject(name))
 
 
@@ -101,17 +104,22 @@ def says_ai(value: str) -> bool | None:
     return {Meaning.REAL: False, Meaning.AI: True, Meaning.GENERATOR: None, None: None}[meaning(value)]
 
 
-def asks_a_question(header: str) -> bool:
-    """Whether 1 in this column means AI, as in `is_fake`, or real, as in `authentic`."""
-    return is_plain(header) and (not may_be_a_subject(header) or "is" in words_of(header))
+@functools.lru_cache(maxsize=1000)
+def question(header: str) -> str:
+    """The word that 1 stands for in a column such as `is_fake`, `target_real` or `label (0=real)`; or a blank."""
+    for number, word in NUMBERED.findall(header):
+        if is_plain(word) and not may_be_a_subject(word):
+            return word if number == "1" else f"not {word}"
+    words = [word.removeprefix("is") for word in words_of(header) if word not in QUESTION_WORDS]
+    return " ".join(words) if is_plain(" ".join(words)) else ""
 
 
 def in_words(header: str, cells: pd.Series) -> pd.Series:
     """A column's cells, with the flags of a column such as `is_real` turned into `real` and `ai`."""
     flags = {cell: FLAGS.get(label_key(cell)) for cell in cells.unique() if cell}
-    if not asks_a_question(header) or None in flags.values():
+    if not question(header) or None in flags.values():
         return cells
-    yes, no = ("real", "ai") if meaning(header) is Meaning.REAL else ("ai", "real")
+    yes, no = ("ai", "real") if says_ai(question(header)) else ("real", "ai")
     return cells.map({"": ""} | {cell: yes if flag else no for cell, flag in flags.items()})
 
 

@@ -114,6 +114,8 @@ def _read_solution(path: Path, hints: Hints) -> Solution:
         manifest = list_labelled(path, "test", hints)
         return Solution(manifest.rows[["id", "path"]], manifest, pd.Series("", manifest.rows.index))
     sheet = read_sheet(path)
+    if sheet.table.find(("split",)) is None:  # a solution's other columns may tell its public part from the private
+        hints = replace(hints, columns={"split": NONE} | hints.columns)
     solution = _of_sheet(sheet, columns.label_columns(sheet.table, hints) or [sheet.answer_column()], hints)
     return replace(solution, manifest=replace(solution.manifest, legends=legends_beside(path), is_named=True))
 
@@ -150,6 +152,11 @@ def read_probabilities(sheet: Sheet, classes: Classes, any_scale: bool = False) 
     ):
         yes = _numbers(table, column, any_scale, flags=True)
         return np.stack([yes, 1 - yes] if asked is Meaning.REAL else [1 - yes, yes], 1)
+    # A sure `1.0` is P(AI), also where the label 1 is real.
+    is_a_score = classes.detection and all("." in cell and _number(cell) is not None for cell in set(cells))
+    if is_a_score and tables.column_key(table.header[column]) not in map(tables.column_key, tables.LABEL_COLUMNS):
+        ai = _numbers(table, column, any_scale)
+        return np.stack([1 - ai, ai], 1)
     labels = {cell: classes.index(cell) for cell in set(cells)}
     unknown = sorted(cell for cell, label in labels.items() if label is None)
     if unknown and classes.real and not classes.detection and None not in map(says_ai, labels):

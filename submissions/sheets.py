@@ -6,11 +6,10 @@ from pathlib import Path
 from folds import tables
 from folds.classes import Classes
 from folds.messages import some
-from folds.table_files import read_table, unnamed
-from folds.words import Meaning, is_plain, meaning, words_of
+from folds.table_files import read_table
+from folds.words import Meaning, meaning, question
 
 ANSWER_COLUMNS = ("pred", "prediction", "predicted", *tables.LABEL_COLUMNS, "is_real", "probability", "prob", "score")
-CHANCE_WORDS = {"p", "prob", "probability", "pred", "prediction", "score", "of"}
 SIDE_COLUMNS = ("", "unnamed:0", "usage", "condition")
 
 
@@ -54,8 +53,7 @@ class Sheet:
 
     def asks(self, column: int) -> Meaning | None:
         """What 1 stands for in a column such as `is_ai`, `is_real` or `prob_real`."""
-        question = " ".join(word for word in words_of(self.table.header[column]) if word not in CHANCE_WORDS)
-        return meaning(question) if is_plain(question) else None
+        return meaning(question(self.table.header[column]))
 
     def class_columns(self, classes: Classes) -> list[int] | None:
         """A column per class, in class order, if the sheet has them."""
@@ -73,7 +71,7 @@ def read_sheet(file: Path) -> Sheet:
     originals = table.originals or table.rows
     if not table.originals and {"spread", "truth"} & set(table.header):
         table = replace(table, rows=[list(map(tables.from_text, row)) for row in table.rows])
-    if len(table.header) == 1 and table.originals and table.header[0] == unnamed(0):
+    if len(table.header) == 1 and table.originals and table.header[0] == tables.unnamed(0):
         raise ValueError(f'{file} must be a list of records such as {{"image_path": "a.png", "pred": 0.9}}')
     columns = [column for column, name in enumerate(table.header) if tables.column_key(name) not in SIDE_COLUMNS]
     id_column = table.find(tables.ID_COLUMNS + tables.PATH_COLUMNS)

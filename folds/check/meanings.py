@@ -1,21 +1,31 @@
 """What each label means, by all the witnesses together. Words outrank numbers, and words that disagree stop the run."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 
-from folds import tables
-from folds.check.witnesses import Witness, of_column, of_labels, other_witnesses
+from folds.check.label_column import paired, with_the_right_column
+from folds.check.signs import read_signs
+from folds.check.witnesses import Meanings, Witness, of_labels, other_witnesses
 from folds.classes import spell_alike
 from folds.manifest import FOLDERS, Hints, Manifest, flag
-from folds.messages import some
 from folds.split_names import folders_of
-from folds.words import Meaning, cuts_across, is_code, is_plain, is_surely_real, label_key, may_be_subjects, meaning
+from folds.words import (
+    GENERATOR_NAMES,
+    SUBJECT_WORDS,
+    Meaning,
+    is_code,
+    is_plain,
+    is_surely_real,
+    label_key,
+    may_be_a_subject,
+    meaning,
+    words_of,
+)
 
 # Where a user has mended some labels, the folders still tell what most of a class is.
 CLEAR_MAJORITY = 0.75
-Meanings = dict[str, Meaning]
 
 
 @dataclass(frozen=True)
@@ -33,7 +43,7 @@ class Weighed:
 
 
 def weigh(manifest: Manifest, hints: Hints) -> Weighed:
-    manifest = _with_the_right_column(manifest, hints)
+    manifest = with_the_right_column(manifest, hints)
     spelling = spell_alike(manifest.rows["label"].unique(), manifest.source)
     manifest = manifest.with_columns(label=manifest.rows["label"].map(spelling))
     labels, own, others = manifest.rows["label"], of_labels(manifest), list(other_witnesses(manifest))
@@ -45,6 +55,8 @@ def weigh(manifest: Manifest, hints: Hints) -> Weighed:
     votes = [(own, own_meanings)] if own_meanings else []
     for witness in (witness for witness in others if witness.kind != "sign"):
         vote, strays = _firm_vote(witness, labels)
+        if witness.kind == "folders" and _says_one_thing_of_all(vote, order):
+            continue
         if len(strays):
             manifest = _tolerate_or_refuse(manifest, own, witness, strays, trusts_labels)
         # A column that the user named has the last word on what its own words mean.
@@ -52,59 +64,25 @@ def weigh(manifest: Manifest, hints: Hints) -> Weighed:
         votes += [(witness, vote)] if vote else []
     meanings = _agreed(votes, manifest, order, hints)
     origins, doubt = list(dict.fromkeys(witness.origin for witness, _ in votes)), _opposite_numbers(manifest, others)
-    if not meanings:
-        meanings, origins, doubt = _from_signs(others, labels, order, doubt)
+    if not meanings and all(map(is_code, order)):
+        signs = read_signs(others, labels, order)
+        meanings, origins, doubt = signs.meanings, signs.origins, doubt or signs.doubt
     return Weighed(manifest, _names(order, labels, others, meanings), meanings, origins, doubt)
-
-
-def _with_the_right_column(manifest: Manifest, hints: Hints) -> Manifest:
-    """Several columns may hold labels if they agree, as a number and its name do, or if one only names subjects."""
-    if "label" in hints.columns or len(manifest.label_columns) < 2:
-        return manifest
-    first, *rest = manifest.label_columns
-    own = of_labels(manifest)
-    for column in rest:
-        other = of_column(column, manifest.rows)
-        pairs = (
-            pd.DataFrame({"own": own.words, "other": other.words})[other.words != ""].drop_duplicates().map(label_key)
-        )
-        pairs = pairs.drop_duplicates()
-        if pairs["own"].is_unique and pairs["other"].is_unique:
-            continue
-        if _speaks(other):
-            names_subjects = may_be_subjects(own.words) and cuts_across(own.words, other.words)
-            if names_subjects and not column.table and (other.words != "").all():
-                note = f"The column {first.header!r} cuts across real and AI, so the labels are in {column.header!r}"
-                cells = column.cells.reindex(manifest.rows.index)
-                columns = [column, *(one for one in rest if one is not column)]
-                switched = replace(manifest.with_columns(label=cells), label_columns=columns)
-                return _with_the_right_column(switched.noting(note), hints)
-        elif _is_a_rival(column.header, other, own):
-            raise ValueError(
-                f"{manifest.source}: {own.origin} or {other.origin} could be the labels, and they differ; "
-                f"choose with {own.flag} or with {other.flag}"
-            )
-    return manifest
-
-
-def _speaks(witness: Witness) -> bool:
-    return any(map(is_plain, witness.words.unique()))
-
-
-def _is_a_rival(header: str, other: Witness, own: Witness) -> bool:
-    """Beside words for real and AI, a column of subjects or generators is none. A column of 0 and 1 is."""
-    if tables.column_key(header) not in map(tables.column_key, tables.LABEL_COLUMNS):
-        return False
-    values = set(other.words.unique()) - {""}
-    return not _speaks(own) or (len(values) == 2 and all(map(is_code, values)) and own.words.nunique() == 2)
 
 
 def _own_meanings(own: Witness, labels: pd.Series) -> Meanings:
     words = own.words.groupby(labels).first().to_dict()
     found = {label: said for label, word in words.items() if (said := meaning(word))}
-    if len(words) <= 2:
-        return found
-    return {label: said for label, said in found.items() if said.is_ai or is_surely_real(words[label])}
+    if len(words) != 2:
+        return {label: said for label, said in found.items() if said.is_ai or is_surely_real(words[label])}
+    # Beside a generator, `flux_real` may be another one, and so may `emu_photo` beside `sdxl_photo`.
+    shared = SUBJECT_WORDS.intersection(*map(words_of, words.values()))
+    doubtful = [
+        label for label, word in words.items() if GENERATOR_NAMES.search(word) or (shared and may_be_a_subject(word))
+    ]
+    if Meaning.GENERATOR in found.values():
+        return {label: said for label, said in found.items() if said.is_ai or label not in doubtful}
+    return found
 
 
 def _firm_vote(witness: Witness, labels: pd.Series) -> tuple[Meanings, pd.Index]:
@@ -118,6 +96,11 @@ def _firm_vote(witness: Witness, labels: pd.Series) -> tuple[Meanings, pd.Index]
                 vote[label] = usual[label]
     said = witness.words.map({word: meaning(word) if is_plain(word) else None for word in witness.words.unique()})
     return vote, labels.index[said.notna() & (said != labels.map(usual))]
+
+
+def _says_one_thing_of_all(vote: Meanings, order: list[str]) -> bool:
+    """A folder named `deepfake` that holds every class is only the name of a part of the set."""
+    return len(vote) == len(order) > 1 and len(set(vote.values())) == 1
 
 
 def _tolerate_or_refuse(manifest: Manifest, own: Witness, other: Witness, strays: pd.Index, trusted: bool) -> Manifest:
@@ -188,41 +171,9 @@ def _contradiction(manifest: Manifest, order: list[str], label: str, *sides: tup
 def _opposite_numbers(manifest: Manifest, others: list[Witness]) -> str:
     labels = manifest.rows["label"]
     for witness in (witness for witness in others if witness.kind == "column"):
-        pairs = pd.DataFrame({"own": labels, "other": witness.words}).drop_duplicates().map(label_key)
-        if set(map(tuple, pairs[pairs["other"] != ""].to_numpy())) == {("0", "1"), ("1", "0")}:
+        if set(map(tuple, paired(labels, witness.words).to_numpy())) == {("0", "1"), ("1", "0")}:
             return f"{witness.origin} numbers them the other way round"
     return ""
-
-
-def _from_signs(
-    others: list[Witness], labels: pd.Series, order: list[str], doubt: str
-) -> tuple[Meanings, list[str], str]:
-    """Names such as `real_coco` or `sdxl`, where they tell the classes apart."""
-    for witness in others:
-        words = witness.words.dropna()
-        vote = {}
-        for label, counts in replace(witness, words=words).counts(labels[words.index], _is_telling).items():
-            sides = {said.is_ai for said in counts if said}
-            if len(sides) == 1 and 2 * counts[None] <= counts.total():
-                vote[label] = max((said for said in counts if said), key=counts.__getitem__)
-        tells_apart = labels[words.index].groupby(words).nunique().drop("", errors="ignore").max() == 1
-        # A list beside the table may hold credits, so it must name the classes clearly to overturn "0 is real".
-        if witness.kind == "legend" and len(order) == 2 and not _is_clear_legend(vote, order):
-            doubt = f"{witness.origin} names them {some(map(repr, words.groupby(labels).first()[order]))}"
-        elif vote and tells_apart:
-            return vote, [witness.origin], doubt
-    return {}, [], doubt
-
-
-def _is_telling(word: str) -> bool:
-    return meaning(word) is not Meaning.REAL or is_surely_real(word)
-
-
-def _is_clear_legend(vote: Meanings, order: list[str]) -> bool:
-    first, second = map(vote.get, order)
-    return first is second is Meaning.GENERATOR or (
-        bool(vote) and first in (None, Meaning.REAL) and second is not Meaning.REAL
-    )
 
 
 def _names(order: list[str], labels: pd.Series, others: list[Witness], meanings: Meanings) -> dict[str, str]:

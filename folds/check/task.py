@@ -39,7 +39,9 @@ def understand(manifest: Manifest, hints: Hints) -> Understanding:
         return _with_real_classes(weighed, hints)
     order = list(weighed.names)
     if len(order) < 2:
-        raise ValueError(f"{manifest.source} has only one class, {order[0]!r}; at least two are needed")
+        has_generators = weighed.manifest.rows["generator"].nunique() > 1
+        advice = "; to tell its generators apart, pass --column label=generator" if has_generators else ""
+        raise ValueError(f"{manifest.source} has only one class, {order[0]!r}, and at least two are needed{advice}")
     if len(order) > 2:
         return _of_many(weighed, hints)
     try:

@@ -13,6 +13,7 @@ from folds.split_names import folders_of
 from folds.words import Meaning, in_words, is_code, is_plain, label_key, may_be_a_subject, meaning, says_ai, words_of
 
 FILE_NAMES_READ = 2000
+Meanings = dict[str, Meaning]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Witness:
 
 def of_column(column: LabelColumn, rows: pd.DataFrame) -> Witness:
     words = in_words(column.header, column.cells.reindex(rows.index, fill_value=""))
+    if column.is_a_sign:
+        return Witness("sign", f"the column {column.header!r}", words)
     if column.table:
         return Witness(
             "column", f"the column {column.header!r} of {column.table}", words, f"{column.table} as the data"
@@ -57,6 +60,8 @@ def other_witnesses(manifest: Manifest) -> Iterator[Witness]:
     # `1` under `is_ai` is a yes, and no class number.
     is_numbered = all(map(is_code, of_labels(manifest).words.unique()))
     for legend in manifest.legends if is_numbered else []:
+        if legend.problem:
+            raise ValueError(legend.problem)
         if names := legend_names(legend, rows["label"].unique().tolist()):
             yield Witness("legend", str(legend.file), rows["label"].map(names))
     start = shared_folder(rows["path"])

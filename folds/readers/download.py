@@ -17,26 +17,28 @@ from folds.readers.folders import (
     read_folders,
 )
 from folds.readers.inventory import Inventory, shared_folder, take_inventory
-from folds.readers.search import USE_FOLDERS, Listed, Search
+from folds.readers.search import USE_FOLDERS, Listed, Search, is_named_like_labels
 from folds.readers.table import TableReader, keep_split, refuse_blank_labels
 from folds.split_names import Split, choose_split, split_of
-from folds.words import cuts_across, in_words, is_plain, may_be_subjects, meaning
+from folds.tables import LABEL_COLUMNS, column_key
+from folds.words import cuts_across, in_words, is_code, is_plain, may_be_subjects, meaning
 
 
 def read_download(folder: Path, split: Split, hints: Hints) -> Manifest:
     inventory = take_inventory(folder)
     search = Search(inventory, TableReader(Finder(folder, may_climb=not inventory.images), split, hints))
     strict = not hints.says("label", FOLDERS)
-    own = search.tables(split, strict)
-    chosen = _of_one_split([listed for listed in own if listed.has_labels], split)
-    others = [*own, *search.tables("", strict and not chosen)]
+    others = search.tables(split, strict)
+    others += search.tables("", strict and not any(listed.has_labels for listed in others))
+    chosen = _of_one_split([one for one in others if one.has_labels and split_of(one.named_for) == split], split)
     if not chosen:
         others += search.tables("test" if split == "train" else "train", strict=False)
         chosen = [listed for listed in others if listed.has_labels and not listed.named_for]
-    chosen = chosen or _guessed(others, inventory, search.reader)
+    if not chosen and "label" not in hints.columns:
+        _refuse_unknown_columns(others, inventory, split)
     manifest = _from_tables(chosen, others, inventory, split, hints) if chosen else None
     if manifest is None:
-        manifest, chosen = by_generator_if_asked(read_folders(inventory, split, hints), hints), []
+        manifest, chosen = _from_folders(inventory, split, hints), []
     others = [listed for listed in others if not any(listed is one for one in chosen)]
     manifest = joining.with_groups_and_folds(manifest, [listed.manifest for listed in others])
     if not any(listed.named_for for listed in chosen) and not hints.says("split", NONE):
@@ -48,25 +50,27 @@ def read_download(folder: Path, split: Split, hints: Hints) -> Manifest:
     )
 
 
+def _from_folders(inventory: Inventory, split: Split, hints: Hints) -> Manifest:
+    if not inventory.images:
+        held = f", only {some(inventory.others)}; unpack any archives, or name their folder" if inventory.others else ""
+        raise ValueError(legible(f"{inventory.root} holds no images{held}"))
+    return by_generator_if_asked(read_folders(inventory, split, hints), hints)
+
+
 def _of_one_split(labelled: list[Listed], split: Split) -> list[Listed]:
     kept = choose_split(pd.Series([listed.named_for for listed in labelled], dtype=object), split)
     return [listed for listed, is_kept in zip(labelled, kept, strict=True) if is_kept]
 
 
-def _guessed(lists: list[Listed], inventory: Inventory, reader: TableReader) -> list[Listed]:
-    """Where no folder's name could be a class, the labels are in a column of some other name."""
+def _refuse_unknown_columns(lists: list[Listed], inventory: Inventory, split: Split) -> None:
+    """Where no folder's name is a word, the labels may be in a column whose name the kit does not know."""
     start = shared_folder(inventory.images)
     steps = {step for path in inventory.images for step in path.removeprefix(start).split("/")[:-1]}
-    if "label" in reader.hints.columns or any(not step.isdecimal() and not split_of(step) for step in steps):
-        return []
-    guessed = []
-    for listed in lists:
-        if split_of(listed.named_for) in ("", reader.split) and columns.candidates(listed.table):
-            if not (sole := columns.sole_candidate(listed.table)):
-                raise ValueError(f"{listed.table.file} may hold labels; {label_advice(listed.table)}, or {USE_FOLDERS}")
-            manifest = reader.read(listed.table, sole, listed.named_for)
-            guessed += [replace(listed, manifest=manifest)] if manifest else []
-    return guessed
+    if all(step.isdecimal() or split_of(step) for step in steps):
+        for listed in lists:
+            if split_of(listed.named_for) in ("", split) and columns.candidates(listed.table):
+                or_folders = f", or {USE_FOLDERS}" if any(map(str.isdecimal, steps)) else ""
+                raise ValueError(f"{listed.table.file} may hold labels; {label_advice(listed.table)}{or_folders}")
 
 
 def _from_tables(
@@ -114,11 +118,17 @@ def _folders_without_a_table(
 
 
 def _folders_know_better(manifest: Manifest, inventory: Inventory, lacking: bool, split: Split, hints: Hints) -> bool:
-    """The tables say only what the pictures show; or some folders lack one, and the others add nothing to theirs."""
-    index = manifest.rows.index
-    in_tables = [in_words(own.header, own.cells.reindex(index, fill_value="")) for own in manifest.label_columns]
-    could_be_subjects = all(map(may_be_subjects, in_tables))
-    if not could_be_subjects and not lacking:
+    """The tables say only what the pictures show, or they describe some class folders and not the others."""
+    index, header = manifest.rows.index, manifest.label_columns[0].header
+    in_tables = [
+        in_words(own.header, own.cells.reindex(index, fill_value=""))
+        for own in manifest.label_columns
+        if not own.is_a_sign
+    ]
+    is_usual = column_key(header) in map(column_key, LABEL_COLUMNS) or not all(map(is_code, in_tables[0].unique()))
+    could_be_subjects = all(map(may_be_subjects, in_tables)) or (not is_usual and len(in_tables) == 1)
+    could_be_partial = manifest.rows["label"].nunique() == 1 or not is_named_like_labels(manifest.source)
+    if not (could_be_subjects or lacking or (could_be_partial and len(index) < len(inventory.images))):
         return False
     try:
         by_folder = read_folders(inventory, split, hints).rows["label"]
@@ -129,7 +139,9 @@ def _folders_know_better(manifest: Manifest, inventory: Inventory, lacking: bool
     classes = by_folder.reindex(index, fill_value="")
     if lacking:
         return could_be_subjects or manifest.rows["label"].groupby(classes).nunique().max() == 1
-    return all(cuts_across(labels, classes) for labels in in_tables)
+    if could_be_partial and any(map(is_plain, set(by_folder.unique()) - set(classes.unique()))):
+        return True
+    return could_be_subjects and all(cuts_across(labels, classes) for labels in in_tables)
 
 
 def _keep_listed_split(manifest: Manifest, lists: list[Listed], split: Split) -> Manifest:
@@ -146,7 +158,8 @@ def _legends_for(source: Path, legends: list[Legend]) -> list[Legend]:
     fitting = [
         legend
         for legend in legends
-        if source.resolve().is_relative_to(legend.file.parent.resolve()) or all(map(is_plain, legend.names.values()))
+        if source.resolve().is_relative_to(legend.file.parent.resolve())
+        or (legend.names and all(map(is_plain, legend.names.values())))
     ]
     return sorted(fitting, key=lambda legend: -len(legend.file.parts))
 

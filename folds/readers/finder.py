@@ -4,7 +4,7 @@ import functools
 import operator
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 from folds.messages import some
 from folds.readers.inventory import are_identical, take_inventory
 from folds.split_names import split_of, split_word
-from folds.table_files import is_file_name
+from folds.tables import is_file_name
 from folds.words import label_key
 
 SAMPLE = 100
@@ -56,7 +56,7 @@ class Finder:
             return Place(max(near, key=direct.__getitem__))
         return best
 
-    def find(self, place: Place, name: str, split: str, clues: Collection[str]) -> str:
+    def find(self, place: Place, name: str, split: str, clues: Iterable[str]) -> str:
         """The path from the place's root; `name` itself if there is none, so that the scan reports it as missing.
 
         Of several images, that one is taken whose folders are named like the `clues`, such as the row's label.
@@ -65,7 +65,8 @@ class Finder:
             return self._completed(place.root, name)
         candidates = self._candidates(place, name, split)
         if len(candidates) > 1:
-            ranks = {path: _likeness(path, name, clues) for path in candidates}
+            keys = set(map(label_key, clues))
+            ranks = {path: _likeness(path, name, keys) for path in candidates}
             candidates = [path for path in candidates if ranks[path] == max(ranks.values())]
         return _only(place.root, name, candidates)
 
@@ -105,10 +106,11 @@ class Finder:
         return index
 
     def _candidates(self, place: Place, name: str, split: str) -> list[str]:
-        """Never those in another split's folder, whose images may have the same names."""
+        """Never those in another split's folder or among masks, which may have the same names."""
         steps = name.split("/")
         tail, dropped = steps[-place.depth :], steps[: -place.depth]
         found = self.index(place.root, len(tail)).get(_key(tail), [])
+        found = [path for path in found if "masks" not in path.lower().split("/")[: -len(tail)]]
         split = split or split_word("/".join(dropped))
         # A validation set is often cut from the training images, and left among them.
         other = {"train": "test", "test": "train" if split.startswith(("test", "solution")) else ""}.get(
@@ -134,9 +136,11 @@ def _key(steps: list[str]) -> str:
 def _likeness(path: str, name: str, clues: Collection[str]) -> tuple[int, ...]:
     (*folders, last), (*wanted, wanted_last) = path.split("/"), name.split("/")
     shared = sum(takewhile(bool, map(operator.eq, reversed(folders), reversed(wanted))))
-    named = {label_key(folder) for folder in folders} | {split_of(folder) for folder in folders}
+    named = {label_key(folder) for folder in folders} | {split_word(folder) for folder in folders}
     same_stem = last.rpartition(".")[0] == wanted_last
-    return shared, len(named.intersection(clues) - {""}), last == wanted_last, same_stem, folders == wanted
+    kinds = {split_of(folder) for folder in folders}
+    clued = len(named.intersection(clues) - {""}), len(kinds.intersection(clues) - {""})
+    return shared, *clued, last == wanted_last, same_stem, folders == wanted
 
 
 def _only(root: Path, name: str, candidates: list[str]) -> str:

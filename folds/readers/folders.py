@@ -8,13 +8,24 @@ import pandas as pd
 from folds.manifest import FOLDERS, NONE, Hints, Manifest, flag, left_out_note
 from folds.messages import legible, some
 from folds.readers.inventory import Inventory, are_identical, shared_folder
-from folds.split_names import SPLIT_NAMES, SPLIT_OF, Split, choose_split, folders_of, held_out_marks, split_of
-from folds.words import Meaning, is_plain, is_surely_real, label_key, may_be_a_subject, meaning, says_ai
+from folds.split_names import (
+    SPLIT_NAMES,
+    SPLIT_OF,
+    Split,
+    choose_split,
+    folders_of,
+    held_out_marks,
+    split_of,
+    split_word,
+)
+from folds.words import Meaning, is_plain, is_surely_real, label_key, may_be_a_subject, meaning, says_ai, words_of
 
 # Among more folders than this, and with no test split, `train` is a kind of vehicle.
 MOST_BESIDE_TRAIN = 4
 # A few images beside the class folders illustrate a README. More are a class without a folder.
 MOST_LOOSE_SHARE = 0.1
+WRAPPER_WORDS = {"dataset", "data", "set", "faces"}
+NO_CLASS_FOLDERS = {"masks", "unlabeled", "unlabelled"}
 KEEP_ALL = "--column split=none keeps them"
 
 
@@ -40,6 +51,9 @@ def read_folders(inventory: Inventory, split: Split, hints: Hints) -> Manifest:
         names = some(manifest.rows["path"][loose], 3)
         raise ValueError(f"{root}: {names} must be in a class folder, or in a table with path and label columns")
     manifest = manifest.without(loose, "outside the class folders")
+    folders = folders_of(manifest.rows["path"])
+    asides = [folder for folder in folders.unique() if NO_CLASS_FOLDERS.intersection(folder.lower().split("/"))]
+    manifest = manifest.without(folders.isin(asides), "masks or unlabelled images")
     if not every_split:
         kept = choose_split(held_out_marks(manifest.rows["path"], on_its_own=True), split)
         if not kept.any():
@@ -63,7 +77,10 @@ def label_by_folders(manifest: Manifest, hints: Hints) -> Manifest:
         raise ValueError(
             f"{manifest.root / torn[0]} is named both real and AI; rename it, or give a table of paths and labels"
         )
-    if all(top in class_tops or not said[folder] for folder, (top, *_) in steps.items()):
+    if not any(said.values()) and _have_numbered_classes(manifest.root, steps, hints):
+        labels = {folder: own[1] for folder, own in steps.items()}
+        generators = {folder: own[0] for folder, own in steps.items()}
+    elif all(top in class_tops or not said[folder] for folder, (top, *_) in steps.items()):
         labels = {folder: own[0] for folder, own in steps.items()}
         generators = {folder: own[1] for folder, own in steps.items()}
     else:
@@ -115,21 +132,24 @@ def _split_folder(root: Path, paths: list[str], tops: list[str], split: Split) -
     has_train, has_test = (any(name in by_name for name in SPLIT_NAMES[each]) for each in SPLIT_NAMES)
     if not has_test and not (has_train and len(tops) <= MOST_BESIDE_TRAIN):
         return None
-    fitting = [by_name[name] for name in SPLIT_NAMES[split] if name in by_name]
-    fitting = fitting or [top for top in tops if split_of(top) == split and not is_plain(top)]
-    if not fitting:
+    named = [top for top in tops if split_of(top) == split]
+    if not named:
         raise ValueError(f"{root} has no {split} split; to use another on purpose, name its folder")
     # A competition's test images have no class folders, but its validation images may.
     with_classes = {path.partition("/")[0] for path in paths if path.count("/") > 1}
-    return next((top for top in fitting if top in with_classes), fitting[0])
+    named = [top for top in named if top in with_classes] or named
+    kept = choose_split(pd.Series(map(split_word, named), named), split)
+    named = [top for top in kept.index[kept] if top.lower() in SPLIT_OF] or kept.index[kept].tolist()
+    # Several, such as `train_real` and `train_fake`, are read together.
+    return named[0] if len(named) == 1 or named[0].lower() in SPLIT_OF else None
 
 
 def _only_wraps(top: str, paths: list[str]) -> bool:
-    """A folder named `real` holds sources of one class, unless both classes lie below it."""
+    """A folder named `fake` holds the sources of one class, unless classes lie below it. `fake_dataset` wraps."""
     inner = {path.split("/")[1] for path in paths if path.count("/") > 1}
-    if is_plain(top):
-        return any(split_of(name) or (is_plain(name) and says_ai(name) != says_ai(top)) for name in inner)
-    return bool(inner)
+    if not is_plain(top) or inner == {"0", "1"} or (len(inner) > 1 and WRAPPER_WORDS.intersection(words_of(top))):
+        return bool(inner)
+    return any(split_of(name) or (is_plain(name) and says_ai(name) != says_ai(top)) for name in inner)
 
 
 def _second_copy(root: Path, paths: list[str], tops: list[str]) -> str | None:
@@ -137,7 +157,7 @@ def _second_copy(root: Path, paths: list[str], tops: list[str]) -> str | None:
     if any(map(split_of, tops)):
         return None
     counts = pd.Series([path.partition("/")[0] for path in paths], dtype=object).value_counts()
-    halves = [top for top in tops if 2 * counts[top] == counts[tops].sum()]
+    halves = counts[tops].index[2 * counts[tops] == counts[tops].sum()]
     for top in sorted(halves, key=lambda top: len(shared_folder(_divide(paths, top)[0])), reverse=True):
         inside, outside = _divide([path for path in paths if "/" in path], top)
         start, other_start = shared_folder(inside), shared_folder(outside)
@@ -162,6 +182,24 @@ def _telling_steps(folders: list[str]) -> dict[str, list[str]]:
     }
 
 
+def _have_numbered_classes(root: Path, steps: dict[str, list[str]], hints: Hints) -> bool:
+    """`0/` and `1/` in every generator's folder may be real and AI, or only shards."""
+    pairs = {(own[0], own[1]) for own in steps.values()}
+    tops = {top for top, _ in pairs}
+    if (
+        pairs != {(top, number) for top in tops for number in "01"}
+        or all(map(str.isdecimal, tops))
+        or hints.real_classes
+    ):
+        return False
+    if not hints.task and not hints.ai_class:
+        raise ValueError(
+            f"{root}: each of {some(sorted(tops))} holds 0/ and 1/; pass --task detection if those are real and AI, "
+            "or --task attribution if they are only shards"
+        )
+    return hints.task != "attribution"
+
+
 def _class_names_below(steps: dict[str, list[str]]) -> dict[str, list[str]]:
     """Those below the top folder. `nature` is a class beside `ai`, and otherwise only a subject."""
     found = {folder: list(filter(is_plain, own[1:])) for folder, own in steps.items()}
@@ -176,15 +214,22 @@ def _class_names_below(steps: dict[str, list[str]]) -> dict[str, list[str]]:
 
 def _real_or_ai(root: Path, said: dict[str, list[str]], steps: dict[str, list[str]], hints: Hints) -> dict[str, str]:
     """As the folders spell them, unless they spell them in several ways."""
-    names = {folder: own[0] if own else steps[folder][0] for folder, own in said.items()}
+    with_classes = {steps[folder][0] for folder, own in said.items() if own}
+
+    def name_of(folder: str) -> str:
+        """Beside `bedroom/real/`, the class of `bedroom/adm/` is not `bedroom`."""
+        top, *below = filter(None, steps[folder])
+        return next(iter(said[folder] or (below if top in with_classes else [])), top)
+
+    names = {folder: name_of(folder) for folder in said}
     if hints.real_classes:
         return names
     silent = [folder for folder, name in names.items() if meaning(name) is None]
     if silent and hints.task != "detection":
         flags = " ".join(flag("--real-class", top) for top in dict.fromkeys(names[folder] for folder in silent))
         raise ValueError(
-            f"{root}: some folders say real or AI, but {some(silent, 3)} do not; if they are real, pass "
-            f"{flags}, and if they are AI, pass --task detection"
+            f"{root}: some folders say real or AI, but {some(silent, 3)} do not; name those that are real, as in "
+            f"{flags}, or if all are AI, pass --task detection"
         )
     if len(set(map(label_key, names.values()))) == 2 and all(said.values()):
         return names

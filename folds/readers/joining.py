@@ -94,7 +94,9 @@ def _concatenated(parts: list[Manifest]) -> Manifest:
     label_columns = []
     for same in by_header.values():
         cells = pd.concat([column.cells for column in same])
-        label_columns.append(LabelColumn(same[0].header, cells[~cells.index.duplicated()]))
+        label_columns.append(
+            replace(same[0], cells=cells[~cells.index.duplicated()], is_a_sign=all(one.is_a_sign for one in same))
+        )
     notes = [f"{len(parts)} label tables are read as one", *(note for part in parts for note in part.notes)]
     return Manifest(top, rows, top, label_columns, notes=notes)
 

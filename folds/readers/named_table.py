@@ -14,6 +14,8 @@ from folds.readers.folders import (
     label_by_folders,
 )
 from folds.readers.inventory import Inventory, visible
+from folds.readers.legends import legends_beside
+from folds.readers.reshaping import with_a_label_column
 from folds.readers.search import Search
 from folds.readers.table import TableReader, keep_split, not_found, refuse_blank_labels
 from folds.split_names import Split, folders_of, split_word
@@ -23,20 +25,27 @@ from folds.words import in_words, is_code, meaning
 
 
 def read_labelled_table(file: Path, split: Split, hints: Hints) -> Manifest:
-    table, reader = read_table(file), TableReader(Finder(file.parent, may_climb=True), split, hints)
+    table, reader = (
+        with_a_label_column(read_table(file)),
+        TableReader(Finder(file.parent, may_climb=True), split, hints),
+    )
     if hints.says("label", FOLDERS) or (hints.says("label", "generator") and table.find(("generator",)) is None):
         label_columns, reader = [], replace(reader, hints=_without_label(hints))
     else:
-        label_columns = columns.label_columns(table, hints) or columns.sole_candidate(table)
+        label_columns = columns.label_columns(table, hints)
     manifest = keep_split(read_named_table(table, label_columns, reader), split_word(file.name), split, hints)
     if not manifest.label_columns:
         return _labelled_by_its_paths(manifest, table, hints)
     refuse_blank_labels(manifest)
-    beside = [entry.name for entry in visible(file.parent) if entry.is_file() and entry != file and not is_image(entry)]
-    search = Search(Inventory(file.parent, [], beside), replace(reader, finder=Finder(file.parent, may_climb=False)))
     if _needs_words(manifest):
+        beside = [
+            entry.name for entry in visible(file.parent) if entry.is_file() and entry != file and not is_image(entry)
+        ]
+        search = Search(
+            Inventory(file.parent, [], beside), replace(reader, finder=Finder(file.parent, may_climb=False))
+        )
         manifest = joining.with_evidence(manifest, [other.manifest for other in search.tables("", strict=False)])
-    return replace(manifest, legends=search.legends, is_named=True)
+    return replace(manifest, legends=legends_beside(file), is_named=True)
 
 
 def read_named_table(table: Table, label_columns: list[int], reader: TableReader) -> Manifest:
@@ -56,7 +65,9 @@ def _labelled_by_its_paths(manifest: Manifest, table: Table, hints: Hints) -> Ma
 
 
 def _needs_words(manifest: Manifest) -> bool:
-    cells = (in_words(column.header, column.cells).unique() for column in manifest.label_columns)
+    cells = (
+        in_words(column.header, column.cells).unique() for column in manifest.label_columns if not column.is_a_sign
+    )
     return manifest.rows["label"].nunique() <= 2 and all(is_code(cell) for own in cells for cell in own)
 
 

@@ -1,26 +1,32 @@
 """What the files beside a source's images are: tables that list those images, legends, or something else."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import pandas as pd
 
 from folds import tables
-from folds.manifest import FOLDERS, Legend, Manifest
+from folds.manifest import FOLDERS, Manifest
 from folds.readers import columns
 from folds.readers.inventory import Inventory, shared_folder
-from folds.readers.legends import read_legend
+from folds.readers.legends import legends_in, read_legend
+from folds.readers.reshaping import with_a_label_column
 from folds.readers.table import TableReader, not_found
-from folds.split_names import SPLIT_OF, held_out_marks, split_of, split_word
-from folds.table_files import TABLE_SUFFIXES, NoRows, is_file_name, read_table, table_name
-from folds.tables import Table
-from folds.words import words_of
+from folds.split_names import SPLIT_OF, folders_of, held_out_marks, split_of, split_word
+from folds.table_files import TABLE_SUFFIXES, NoRows, read_table, table_name
+from folds.tables import Table, is_file_name
+from folds.words import is_plain, words_of
 
 LABEL_FILE_WORDS = {"label", "labels", "train", "training", "metadata", "annotations", "gt", "truth"}
 # More files than this that share their stems with images are captions or boxes, one for each image.
 MOST_NAMESAKES = 20
+NO_LABELS = re.compile(
+    r"submission|readme|licen[cs]e|^sample([_-]?sub)?\.|(?<![a-z])(oof|preds?|predictions?)(?![a-z])|\.(md|py|html)$",
+    re.IGNORECASE,
+)
 USE_FOLDERS = f"--column label={FOLDERS}"
 
 
@@ -43,15 +49,13 @@ class Search:
     def __init__(self, inventory: Inventory, reader: TableReader) -> None:
         self.root, self.reader = inventory.root, reader
         self.unread = [self.root / path for path in inventory.others]
-        self.legends: list[Legend] = []
-        self.named_for: dict[Path, str] = {}
-        paths = [path for path in _without_sidecars(inventory) if _may_be_a_table(self.root / path)]
-        for path, word in zip(paths, _split_words(paths, inventory), strict=True):
-            if legend := read_legend(self.root / path):
-                self.legends.append(legend)
-            else:
-                self.named_for[self.root / path] = word
+        paths = _without_sidecars(inventory)
+        self.legends = legends_in(self.root / path for path in paths)
         self._mark_as_read(legend.file for legend in self.legends)
+        paths = [path for path in paths if _may_be_a_table(self.root / path) and not read_legend(self.root / path)]
+        folders = [*paths, *{path.rpartition("/")[0] + "/" for path in inventory.images if paths}]
+        self.marks = _folder_marks(folders, inventory)
+        self.named_for = {self.root / path: split_word(path.rpartition("/")[2]) or self.marks[path] for path in paths}
 
     def tables(self, split: str, strict: bool) -> list[Listed]:
         """Those named for this split, or for none. If `strict`, one that may hold labels must be readable."""
@@ -67,11 +71,11 @@ class Search:
     def _attempt(self, file: Path, strict: bool) -> Listed | None:
         table = None
         try:
-            return self._read(table := read_table(file), strict)
+            return self._read(table := with_a_label_column(read_table(file)), strict)
         except NoRows:
             return None
         except ValueError as error:
-            matters = self._label_columns(table) if table else _is_named_like_labels(file)
+            matters = self._label_columns(table) if table else _may_hold_labels(file)
             if strict and matters:
                 raise ValueError(f"{error}. To read the folders' names and no table, pass {USE_FOLDERS}") from None
             return None
@@ -83,10 +87,18 @@ class Search:
         own = {role: name for role, name in hints.columns.items() if label_columns or table.find((name,)) is not None}
         reader = replace(self.reader, hints=replace(hints, columns=own | _switched_off(hints.columns)))
         if manifest := reader.read(table, label_columns, named_for):
-            return Listed(table, named_for, manifest)
-        if label_columns and strict and (_names_files(table) or split_of(named_for) == "train"):
+            return Listed(table, named_for or self._test_split_of(manifest), manifest)
+        has_training_ids = split_of(named_for) == "train" and table.find(tables.ID_COLUMNS) is not None
+        if label_columns and strict and (_names_files(table) or has_training_ids):
             raise not_found(table, hints)
         return None
+
+    def _test_split_of(self, manifest: Manifest) -> str:
+        """A table that lists only the images of a test folder is about that split, whatever its name."""
+        folders = {os.path.dirname(file) for file in manifest.rows.index}  # noqa: PTH120
+        paths = (Path(os.path.relpath(folder, self.root.resolve())).as_posix() for folder in folders)
+        marks = {self.marks.get(f"{path}/", "") for path in paths}
+        return min(marks) if set(map(split_of, marks)) == {"test"} else ""
 
     def _label_columns(self, table: Table) -> list[int]:
         hints = self.reader.hints
@@ -102,7 +114,7 @@ def _switched_off(named: dict[str, str]) -> dict[str, str]:
 
 def _without_sidecars(inventory: Inventory) -> list[str]:
     def stem(path: str) -> str:
-        return os.path.splitext(path.rpartition("/")[2])[0]  # noqa: PTH122  far quicker than a Path
+        return path.rpartition("/")[2].partition(".")[0]
 
     if len(inventory.others) <= MOST_NAMESAKES:
         return inventory.others
@@ -112,8 +124,8 @@ def _without_sidecars(inventory: Inventory) -> list[str]:
 
 
 def _may_be_a_table(file: Path) -> bool:
-    """Text under any suffix may be. A submission, or a sample of one, holds no true labels."""
-    if "submission" in file.name.lower() or not file.is_file():
+    """Text under any suffix may be, unless its name says that it holds prose, code or a model's answers."""
+    if NO_LABELS.search(file.name) or not file.is_file():
         return False
     if table_name(file).suffix.lower() in {*TABLE_SUFFIXES, ".txt"}:
         return True
@@ -121,28 +133,27 @@ def _may_be_a_table(file: Path) -> bool:
         return b"\0" not in content.read(1024)
 
 
-def _split_words(paths: list[str], inventory: Inventory) -> list[str]:
-    """By each table's own name, or else by its folders. A wrapper such as `detection-test/` names no split."""
+def _folder_marks(paths: list[str], inventory: Inventory) -> dict[str, str]:
+    """The word for the split whose folder each path lies in. A wrapper such as `detection-test/` names no split."""
     wrapper = shared_folder([*inventory.images, *inventory.others])
     if SPLIT_OF.keys() & set(wrapper.lower().split("/")):
         wrapper = ""
-    # Whether `photos_val/` is a split depends on its neighbours, which need not hold tables.
-    neighbours = sorted({path.rpartition("/")[0] + "/" for path in inventory.images}) if paths else []
-    marks = held_out_marks(pd.Series([*paths, *neighbours], dtype=object).str.removeprefix(wrapper), on_its_own=True)
-    words = []
-    for path, mark in zip(paths, marks, strict=False):
-        own = PurePosixPath(path.removeprefix(wrapper))
-        in_training_folder = split_of(str(own.parent)) == "train"
-        words.append(split_word(own.name) or mark or ("train" if in_training_folder else ""))
-    return words
+    inner = pd.Series([path.removeprefix(wrapper) for path in paths], dtype=object)
+    marks = zip(paths, held_out_marks(inner, on_its_own=True), folders_of(inner), strict=True)
+    return {path: mark or ("train" if split_of(folder) == "train" else "") for path, mark, folder in marks}
 
 
-def _is_named_like_labels(file: Path) -> bool:
-    suffix, is_named = table_name(file).suffix.lower(), LABEL_FILE_WORDS.intersection(words_of(file.stem))
-    return suffix in TABLE_SUFFIXES - {".json"} or (suffix in (".json", ".txt") and bool(is_named))
+def is_named_like_labels(file: Path) -> bool:
+    words = words_of(file.stem)
+    return bool(LABEL_FILE_WORDS.intersection(words)) and not any(map(is_plain, words))
+
+
+def _may_hold_labels(file: Path) -> bool:
+    suffix = table_name(file).suffix.lower()
+    return suffix in TABLE_SUFFIXES - {".json"} or (suffix in (".json", ".txt") and is_named_like_labels(file))
 
 
 def _names_files(table: Table) -> bool:
     """A program's settings may also have a `path` and a `label`."""
-    has_paths = table.find(tables.PATH_COLUMNS) is not None and _is_named_like_labels(table.file)
+    has_paths = table.find(tables.PATH_COLUMNS) is not None and _may_hold_labels(table.file)
     return has_paths or any(map(is_file_name, table.rows[0]))

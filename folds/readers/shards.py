@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from folds.decode import MOST_FILE_BYTES, ends_as_image
 from folds.messages import first_sentence, some
 from folds.readers.inventory import is_hidden
 from folds.table_files import class_namer
+from folds.words import is_plain
 
 TAR_SUFFIXES = ".tar", ".tar.gz", ".tgz"
 IMAGE_COLUMNS = "image", "image_data", "img", "image_bytes", "png", "jpg"
@@ -55,6 +57,14 @@ def as_table(fields: pd.DataFrame, path_column: str) -> pd.DataFrame:
     ids = next((fields[name] for name in naming if fields[name].is_unique and fields[name].ne("").all()), paths)
     replaced = [by_key[key] for key in {"id", tables.column_key(path_column)} if key in by_key]
     return fields.drop(columns=replaced).assign(id=ids, **{path_column: paths})
+
+
+def class_folders(shard: str, fields: pd.DataFrame) -> list[str]:
+    """For each record, the word for real or AI in the path that it once had, or else in its shard's; or a blank."""
+    own = next((fields[name] for name in ("path", "file_name") if name in fields), pd.Series("", fields.index))
+    of_shard = [*re.split(r"[/\\]", shard)[:-1], re.sub(r"[-_.][\d.].*|\..*", "", Path(shard).name)]
+    steps = ([*of_shard, *path.split("/")[:-1]] for path in own.fillna(""))
+    return [next((step for step in reversed(each) if is_plain(step)), "") for each in steps]
 
 
 def _parquet(file: Path, image_column: str | None) -> Iterator[Record]:

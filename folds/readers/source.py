@@ -16,7 +16,7 @@ from folds.readers.named_table import read_labelled_table, read_named_table
 from folds.readers.table import TableReader, keep_split
 from folds.split_names import Split, choose_split, held_out_marks, split_word
 from folds.table_files import read_table
-from folds.words import is_code, label_key
+from folds.words import is_code, is_surely_real, label_key
 
 COLUMNS = ["id", "path", "file", "label", "generator", "group", "fold", "weight", "role"]
 
@@ -63,11 +63,12 @@ def list_labelled(source: Path, split: Split, hints: Hints = NO_HINTS) -> Manife
 
 
 def without_unlabelled(manifest: Manifest) -> Manifest:
-    """-1 stands for no label, except as the second of two numbers."""
+    """-1 stands for no label, except as the second of two numbers, or as the number of a source named real."""
     labels = manifest.rows["label"]
     minus_one = [label for label in labels.unique() if label_key(label) == "-1"]
     others = {label_key(label) for label in labels.unique()} - {"-1"}
-    if len(others) == 1 and is_code(*others):
+    sources = manifest.rows["generator"][labels.isin(minus_one)].unique() if minus_one else []
+    if (len(others) == 1 and is_code(*others)) or any(map(is_surely_real, sources)):
         return manifest
     return manifest.without(labels.isin(minus_one), "unlabelled, which -1 stands for")
 

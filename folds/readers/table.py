@@ -13,9 +13,9 @@ from folds.readers.finder import Finder, Place
 from folds.readers.folders import KEEP_ALL, file_index
 from folds.readers.inventory import shared_folder
 from folds.readers.named import Cells, read_named
+from folds.readers.reshaping import with_a_row_per_frame
 from folds.split_names import Split, choose_split, held_out_marks, split_of
 from folds.tables import Table
-from folds.words import label_key
 
 
 def describe_rows(table: Table, names: list[str], label_columns: list[int], hints: Hints) -> Manifest:
@@ -34,12 +34,18 @@ def describe_rows(table: Table, names: list[str], label_columns: list[int], hint
     cells |= {GROUP + table.header[column]: table.cells(column) for column in columns.group_columns(table, hints)}
     cells |= _unless_overruled(read_named(table), hints)
     rows = pd.DataFrame(cells, dtype=object).assign(line=table.lines)
-    found = [
-        LabelColumn(table.header[column], pd.Series(table.cells(column), dtype=object)) for column in label_columns
+    if not any(cells["label"]):
+        return Manifest(table.file, rows, table.file.parent)
+    signs = [column for column in columns.sign_columns(table) if column not in label_columns]
+    others = [
+        LabelColumn(table.header[column], pd.Series(table.cells(column), dtype=object), is_a_sign=column in signs)
+        for column in [*label_columns[1:], *signs]
     ]
-    if rows["label"].any():
-        found[:1] = [LabelColumn(found[0].header if found else "label", rows["label"])]
-    return Manifest(table.file, rows, table.file.parent, found if rows["label"].any() else [])
+    header = table.header[label_columns[0]] if label_columns else "label"
+    manifest = Manifest(table.file, rows, table.file.parent, [LabelColumn(header, rows["label"]), *others])
+    if split_column is None or any(cells["split"]):
+        return manifest
+    return manifest.noting(f"No value of the column {table.header[split_column]!r} names a split, so every row is read")
 
 
 @dataclass(frozen=True)
@@ -52,22 +58,27 @@ class TableReader:
 
     def read(self, table: Table, label_columns: list[int], named_for: str) -> Manifest | None:
         """None if none of its images is found. `named_for` is the word for a split in the table's name, if any."""
-        for column in columns.path_columns(table, self.hints):
+        path_columns = [column for column in columns.path_columns(table, self.hints) if column not in label_columns[:1]]
+        for column in path_columns:
             names = [_as_path(cell) for cell in table.cells(column) if cell]
-            if names and column not in label_columns[:1] and (place := self.finder.place(table.file, names, named_for)):
-                written = [cell.replace("\\", "/") for cell in table.filled(column)]
-                return self._located(describe_rows(table, written, label_columns, self.hints), place, named_for)
+            if names and (place := self.finder.place(table.file, names, named_for)):
+                return self._located(table, column, label_columns, place, named_for)
+        for column in path_columns:
+            if frames := with_a_row_per_frame(table, column, lambda: self.finder.images(self.finder.top)):
+                return self._located(frames, len(table.header), label_columns, Place(self.finder.top), named_for)
         return None
 
-    def _located(self, manifest: Manifest, place: Place, named_for: str) -> Manifest:
-        rows, written = manifest.rows, manifest.rows["path"].tolist()
+    def _located(self, table: Table, column: int, label_columns: list[int], place: Place, named_for: str) -> Manifest:
+        written = [cell.replace("\\", "/") for cell in table.filled(column)]
+        manifest = describe_rows(table, written, label_columns, self.hints)
+        rows = manifest.rows
 
-        def find(name: str, label: str, generator: str, mark: str) -> str:
-            clues = (label_key(label), label_key(generator), split_of(mark) or self.split) if place.depth else ()
-            return self.finder.find(place, _as_path(name), mark or named_for, clues)
+        def find(name: str, cells: list[str], mark: str) -> str:
+            split = mark or named_for
+            return self.finder.find(place, _as_path(name), split, [*cells, split or self.split])
 
         try:
-            paths = list(map(find, written, rows["label"], rows["generator"], rows["split"]))
+            paths = list(map(find, written, table.rows, rows["split"]))
         except ValueError as error:
             raise ValueError(f"{manifest.source}: {error}") from None
         root, paths = _from_one_folder(place.root, paths, written) if place.depth else (place.root, paths)
@@ -96,6 +107,13 @@ def keep_split(manifest: Manifest, named_for: str, split: Split, hints: Hints) -
     if not marks.any() and not hints.says("split", NONE):
         marks, why = _folder_marks(manifest.rows["path"], named_for), f"in folders that are not the {split} split"
     manifest = manifest.without(~choose_split(marks, split), why, KEEP_ALL)
+    if (
+        split == "train"
+        and manifest.label_columns
+        and len(blank := manifest.rows["path"][manifest.rows["label"] == ""])
+    ):
+        in_test_folder = (held_out_marks(blank, on_its_own=True) != "").reindex(manifest.rows.index, fill_value=False)
+        manifest = manifest.without(in_test_folder, "test images without labels")
     for reason in set(manifest.rows["left_out"]) - {""}:
         manifest = manifest.without(manifest.rows["left_out"] == reason, reason, "--column label=label keeps them")
     return manifest

@@ -14,7 +14,8 @@ from filelock import FileLock
 from folds.decode import IMAGE_SUFFIXES
 from folds.manifest import NO_HINTS, NONE, Hints
 from folds.readers.inventory import is_hidden, subfolders_of, visible
-from folds.readers.shards import SHARD_FOLDER, as_table, is_shard, read_shard
+from folds.readers.legends import legends_in
+from folds.readers.shards import SHARD_FOLDER, as_table, class_folders, is_shard, read_shard
 from folds.readers.source import list_images
 from folds.split_names import Split, choose_split, split_word
 from folds.table_files import TABLE_SUFFIXES, table_name
@@ -126,18 +127,21 @@ def _shards_in(folder: Path) -> list[Path]:
 def _unpack_shards(source: Path, shards: list[Path], hints: Hints) -> Path:
     """Each shard becomes a folder of numbered images, and all their fields one table."""
     column, parts = hints.columns.get("path"), []
-    table = _place(shards, column) / (source.resolve().name + SHARD_TABLE)
+    legends = [legend.file for legend in legends_in(visible(source if source.is_dir() else source.parent))]
+    table = _place([*shards, *legends], column) / (source.resolve().name + SHARD_TABLE)
     if table.exists():
         return table
     for number, shard in enumerate(shards):
         folder = table.parent / f"{number}-{shard.name.partition('.')[0]}"
         _once(folder, shard, functools.partial(_write_records, shard, column))
         part = pd.DataFrame(json.loads((folder / "fields.json").read_bytes()))
-        part[SHARD_FOLDER] = shard.parent.name if shard.parent != source and source.is_dir() else ""
+        part[SHARD_FOLDER] = class_folders(os.path.relpath(shard, source), part)
         parts.append(part.set_axis([f"{folder.name}/{row}" for row in range(len(part))]))
     fields = pd.concat(parts).fillna("")
     if not len(fields):
         raise ValueError(f"{source} holds no images")
+    for legend in legends:
+        shutil.copyfile(legend, table.with_name(legend.name))
     write_text(table, as_table(fields, column or "path").to_csv(index=False))
     return table
 

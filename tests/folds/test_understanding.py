@@ -74,7 +74,17 @@ def read_rightly(source, count=COUNT, hints=Hints()):  # noqa: B008
         ("img/{n}.png", "train.csv", "path,ai_generated", "img/{n}.png,{ai}"),
         ("img/{n}.png", "_classes.csv", "filename, fake, real", "{n}.png, {ai}, {real}"),
         ("img/{n}.png", "labels.csv", "path,label,is_fake", "img/{n}.png,class{half}x,{ai}"),
-        ("img/{n}.png", "labels.csv", "Bild;Urteil", "{n}.png;{ai}"),
+        ("img/{n}.png", "labels.csv", "Bild;Urteil", "{n}.png;{word}"),
+        ("img/{n}.png", "train.csv", "path,isreal", "img/{n}.png,{real}"),
+        ("img/{n}.png", "train.csv", "path,human", "img/{n}.png,{real}"),
+        ("img/{n}.png", "train.csv", "path,label,human", "img/{n}.png,{real},{real}"),
+        ("img/{n}.png", "train.csv", "path,label (0=real)", "img/{n}.png,{ai}"),
+        ("img/{n}.png", "train.csv", "path,label_0_fake", "img/{n}.png,{real}"),
+        ("img/{n}.png", "train.csv", "path,label,task,is_original", "img/{n}.png,{ai},deepfake,{half}"),
+        ("img/{n}.png", "train.csv", "id,url,label", "{n},https://example.org/{half}.png,{ai}"),
+        ("img/{n}.png", "train.csv", "id,source_image,label", "{n},img/0.png,{ai}"),
+        ("frames/clip{n}/0.jpg", "metadata.csv", "videoname,label", "clip{n}.mp4,{word}"),
+        ("frames/clip{n}_03.jpg", "metadata.csv", "videoname,label", "clip{n}.mp4,{word}"),
         ("{word}/{n}.png", "train.csv", "path,label", "{word}/{n}.png,{real}"),
         ("{word}_faces/x/{n}.png", "train.csv", "id,label", "{n},{real}"),
         ("img/{word}_{n}.png", "train.csv", "path,label", "img/{word}_{n}.png,{real}"),
@@ -104,6 +114,9 @@ def test_a_table_is_read_rightly_whether_found_or_named(download, place, table, 
         ("label_map.json", '{"fake": 0, "real": 1}'),
         ("class_names.json", '["fake", "real"]'),
         ("labels.json", '{"id2label": {"0": "fake", "1": "real"}}'),
+        ("README.md", "# Labels\n\nIn the table, 0 = fake and 1 = real.\n"),
+        ("data.yaml", "nc: 2\nnames: ['fake', 'real']\n"),
+        ("classes.csv", "fake,real\n"),
         ("label_map.csv", "id,label\n0,generated\n1,authentic\n"),
         ("notes.csv", "path,verdict\n" + "".join(f"{n}.png,{WORDS[n % 2]}\n" for n in range(COUNT))),
     ],
@@ -284,6 +297,84 @@ def test_every_file_that_is_passed_over_is_named_or_counted(cli, download):
     download.text("set/styles.csv", "file,style\n" + "".join(f"{n}.png,s{n % 3}\n" for n in range(COUNT)))
     printed = cli("audit", download.root).out
     assert all(name in printed for name in ("teaser.png", "labels.pkl", "styles.csv", "--column label=style"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("README.txt", "real/0.png photo\nfake/1.png sdxl\n"),
+        ("train_stats.csv", "class,count\nreal,6\nfake,6\n"),
+        ("predictions.csv", "path,label\nreal/0.png,1\nfake/1.png,1\n"),
+        ("fake_metadata.csv", "path,label\nfake/1.png,fake\nfake/3.png,fake\n"),
+        ("answers.csv", "id,label\nt0,0\nt1,1\n"),
+        ("info.json", '{"columns": 2, "data": [[]], "label": "binary"}'),
+        ("empty.json", "[{}]"),
+    ],
+)
+def test_other_files_beside_class_folders_are_named_and_change_nothing(download, name, text):
+    download.images("train/{word}/{n}.png")
+    download.images("test/t{n}.png", 2)
+    download.text(name, text)
+    assert name in " ".join(read_rightly(download.root).notes)
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "train/deepfake_dataset/{ai}/{n}.png",
+        "train_{word}/{n}.png",
+        "part{half}_train/{word}/{n}.png",
+        "trainval/{word}/{n}.png",
+        "Training Data/bedroom{half}/{word}/{n}.png",
+    ],
+)
+@pytest.mark.parametrize("held", ["test", "test_images"])
+def test_class_folders_are_found_beside_a_test_folder(download, place, held):
+    download.images(place)
+    download.images(held + "/{n}.png", 2)
+    read_rightly(download.root)
+
+
+@pytest.mark.parametrize(
+    ("header", "marks"),
+    [
+        ("Usage", ("Training", "PublicTest")),
+        ("subset", ("train", "dev")),
+        ("is_valid", (False, True)),
+        ("train", (1, 0)),
+    ],
+)
+def test_a_split_column_of_any_usual_kind_keeps_rows_out(download, header, marks):
+    rows = [row | {"mark": marks[row["n"] >= 8]} for row in download.images("{n}.png")]
+    download.table("labels.csv", f"path,label,{header}", "{n}.png,{ai},{mark}", rows)
+    read_rightly(download.root, 8)
+
+
+def test_labels_may_be_one_hot_or_annotations_or_the_names_of_lists(download):
+    rows = [row | {"a": int(row["n"] % 4 == 1), "b": int(row["n"] % 4 == 3)} for row in download.images("{n}.png")]
+    download.table("_classes.csv", "filename,Artificial,Deepfake,Real", "{n}.png,{a},{b},{real}", rows)
+    assert read_rightly(download.root).classes.labels == ["Artificial", "Deepfake", "Real"]
+    (download.root / "_classes.csv").unlink()
+    content = {
+        "categories": [{"id": 0, "name": "fake"}, {"id": 1, "name": "real"}],
+        "images": [{"id": row["n"], "file_name": f"{row['n']}.png"} for row in rows],
+        "annotations": [{"image_id": row["n"], "category_id": row["real"]} for row in rows],
+    }
+    download.text("annotations.json", json.dumps(content))
+    read_rightly(download.root)
+    (download.root / "annotations.json").unlink()
+    for word in WORDS:
+        download.table(f"{word}.txt", "", "{n}.png", [row for row in rows if row["word"] == word])
+    read_rightly(download.root)
+
+
+def test_a_legend_beside_shards_is_heard(download, tmp_path):
+    rows = download.images("{n}.png")
+    images = [(download.root / f"{row['n']}.png").read_bytes() for row in rows]
+    (folder := tmp_path / "shards").mkdir()
+    pq.write_table(pa.table({"image": images, "label": [row["real"] for row in rows]}), folder / "deepfake.parquet")
+    (folder / "README.md").write_text("class_label:\n  names:\n    '0': fake\n    '1': real\n")
+    read_rightly(folder)
 
 
 def test_the_task_can_be_stated(download):

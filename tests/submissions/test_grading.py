@@ -31,6 +31,7 @@ def files(tmp_path):
         ("id,real,flux,sd\na,0,0,1\nb,.2,.7,.1\nc,.9,0,.1\nd,.1,.1,.8\n", THREE, "balanced_accuracy", 2.5 / 3),
         ("id,pred\na,0.1\nb,0.9\n", "id,label,label_str\na,1,real\nb,0,fake\n", "auc", 1),
         ("id,pred\na,0.1\nb,0.9\n", "id,is_real\na,1\nb,0\n", "auc", 1),
+        ("id,pred\na,0.0\nb,1.0\n", "id,is_real\na,1\nb,0\n", "auc", 1),
         ("id,is_real\na,0.8\nb,0.3\n", "id,label\na,real\nb,fake\n", "auc", 1),
         ("id,label\na,sdxl\nb,sdxl\n", "id,label\na,sdxl\nb,leonardo_ai\n", "auto", 0.5),
         ("id,pred\na,0.9\nb,0.3\nc,0.1\nd,0.4\n", THREE, "auto", 0.75),
