@@ -93,7 +93,7 @@ def noise(image: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
     """`sigma` is a share of full scale. Rounded, since albumentations' truncation weakens it."""
     draws = rng.bit_generator.random_raw(image.size // 4 + 1).view(np.uint16)[: image.size]
     levels = np.rint(_normal_quantiles() * np.float32(255 * sigma)).astype(np.int16)
-    return cv2.add(image, levels.take(draws).reshape(image.shape), dtype=cv2.CV_8U)
+    return cv2.add(image, levels[draws].reshape(image.shape), dtype=cv2.CV_8U)
 
 
 def colour_jitter(image: np.ndarray, spread: float, rng: Generator) -> np.ndarray:

@@ -1,28 +1,39 @@
 """The one decoder: every stage gets its pixels here, so a file means the same in training and inference."""
 
 import contextlib
+import hashlib
+import importlib
 import io
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
+from folds.colour import srgb_transform, to_srgb
+from folds.jpeg_repair import with_end_marker
+from folds.memory import DECODING, few_at_a_time
 from folds.messages import legible
 
-with contextlib.suppress(ImportError):  # the `heic` extra
-    import pillow_heif
+# The `heic` extra, or else the same decoder in the package that also encodes.
+for plugin in ("pi_heif", "pillow_heif"):
+    with contextlib.suppress(ImportError):
+        importlib.import_module(plugin).register_heif_opener()
+        break
 
-    pillow_heif.register_heif_opener()
-
-HEIC_SUFFIXES = {".heic", ".heif"}
+HEIC_SUFFIXES = {".heic", ".heif", ".hif"}
+HEIC_BRANDS = b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1"
 IMAGE_SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp", *HEIC_SUFFIXES}
 # Pillow knows many more, and would hand EPS to Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "PPM", *["HEIF"] * ("HEIF" in Image.OPEN))
 Source = Path | bytes | Image.Image | np.ndarray
 MOST_PIXELS, MOST_FILE_BYTES = 250_000_000, 2**31
+# Pixels are converted in strips of about this many, since each step makes a copy.
+STRIP_PIXELS = 2**21
+Made = TypeVar("Made")
 
 # Pillow warns at its limit and refuses at twice that.
 Image.MAX_IMAGE_PIXELS = MOST_PIXELS // 2
@@ -37,48 +48,110 @@ def ends_as_image(name: str) -> bool:
 
 
 def decode(source: Source) -> np.ndarray:
-    if isinstance(source, np.ndarray):
-        source = _from_array(source)
-    with opened(source) as image:
-        return upright_rgb(image)
+    """Upright 8-bit sRGB at full size, with any transparency laid on white."""
+    return with_pixels(source, lambda pixels: pixels)
+
+
+def with_pixels(source: Source, use: Callable[[np.ndarray], Made], digest: str | None = None) -> Made:
+    """What `use` makes of the decoded image. Threads that call this hold only a few large images between them.
+
+    `digest` is the one that the scan found. A file whose pixels no longer have it is refused.
+    """
+
+    def convert(image: Image.Image) -> Made:
+        image = _upright(image)
+        pixels = _as_array(image, transform := srgb_transform(image))
+        if digest and digest != pixel_digest(_as_array(image) if transform else pixels):
+            raise ValueError("it has changed since this command began; put it back, or train with another --run")
+        image.close()  # frees its memory
+        return use(pixels)
+
+    return with_image(_from_array(source) if isinstance(source, np.ndarray) else source, convert)
+
+
+def with_image(source: Path | bytes | Image.Image, use: Callable[[Image.Image], Made]) -> Made:
+    """As `with_pixels`, for the first frame as Pillow loads it."""
+    with _named_errors(source), contextlib.closing(_open(source)) as image:
+
+        def work() -> Made:
+            with DECODING.holding(image.width * image.height), contextlib.closing(_load(image, source)) as loaded:
+                return use(loaded)
+
+        return few_at_a_time(image.width * image.height, work)
 
 
 @contextlib.contextmanager
 def opened(source: Path | bytes | Image.Image) -> Iterator[Image.Image]:
     """The first frame, loaded. Whatever goes wrong with it in the block is an OSError that names it."""
-    name = str(source) if isinstance(source, Path) else "the image"
+    with _named_errors(source), _open(source) as image:
+        yield _load(image, source)
+
+
+def count_pixels(source: Source) -> int:
+    """From the header alone; 0 if there is none to read."""
+    if isinstance(source, np.ndarray):
+        return int(np.prod(source.shape[:2]))
+    if isinstance(source, Image.Image):
+        return source.width * source.height
     try:
-        if isinstance(source, Image.Image):
-            yield source.copy()  # the caller's is not to be turned
-            return
-        if (len(source) if isinstance(source, bytes) else source.stat().st_size) > MOST_FILE_BYTES:
-            raise ValueError(f"larger than the limit of {MOST_FILE_BYTES:,} bytes")
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS) as image:
-            image.load()
-            yield image
+        with _open(source) as image:
+            return image.width * image.height
+    except Image.DecompressionBombError:
+        return MOST_PIXELS + 1
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError):
+        return 0
+
+
+def pixel_digest(pixels: np.ndarray) -> str:
+    digest = hashlib.sha256(str(pixels.shape).encode())
+    digest.update(pixels.data)
+    return digest.hexdigest()[:32]
+
+
+def _open(source: Path | bytes | Image.Image) -> Image.Image:
+    if isinstance(source, Image.Image):
+        return source.copy()  # the caller's is not to be turned
+    if (len(source) if isinstance(source, bytes) else source.stat().st_size) > MOST_FILE_BYTES:
+        raise ValueError(f"larger than the limit of {MOST_FILE_BYTES:,} bytes")
+    return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS)
+
+
+def _load(image: Image.Image, source: Path | bytes | Image.Image) -> Image.Image:
+    try:
+        image.load()
+    except OSError:
+        if not isinstance(image, JpegImagePlugin.JpegImageFile) or isinstance(source, Image.Image):
+            raise
+        image.close()
+        if not (repaired := with_end_marker(source if isinstance(source, bytes) else source.read_bytes())):
+            raise
+        image = _open(repaired)
+        image.load()
+    return image
+
+
+@contextlib.contextmanager
+def _named_errors(source: Path | bytes | Image.Image) -> Iterator[None]:
+    try:
+        yield
         return
     except Image.DecompressionBombError:
         cause = f"larger than the limit of {MOST_PIXELS:,} pixels"
     except MemoryError:
         cause = "too large for the memory that is free"
     except UnidentifiedImageError:
-        cause = "not an image" + (
-            "; HEIC needs the [heic] extra" if name.lower().endswith(tuple(HEIC_SUFFIXES)) else ""
-        )
+        needs_extra = "HEIF" not in FORMATS and isinstance(source, Path | bytes) and _is_heic(source)
+        cause = 'HEIC needs an extra: pip install ".[heic]"' if needs_extra else "not an image"
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or str(error)
-    raise OSError(legible(f"{name} ({cause})"))
+    raise OSError(legible(f"{source if isinstance(source, Path) else 'the image'} ({cause})"))
 
 
-def count_pixels(content: bytes) -> int:
-    """From the header alone; 0 if there is none to read."""
-    try:
-        with Image.open(io.BytesIO(content), formats=FORMATS) as image:
-            return image.width * image.height
-    except Image.DecompressionBombError:
-        return MOST_PIXELS + 1
-    except (OSError, SyntaxError, ValueError, RuntimeError):
-        return 0
+def _is_heic(source: Path | bytes) -> bool:
+    """By its first bytes, so that it is known without its decoder."""
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+        start = file.read(12)
+    return start[4:8] == b"ftyp" and start[8:] in HEIC_BRANDS
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:
@@ -100,8 +173,9 @@ def is_image(file: Path) -> bool:
     try:
         if not file.is_file():  # a pipe would never answer
             return False
-        Image.open(file, formats=("JPEG", "PNG", "WEBP", "GIF", "TIFF", "AVIF")).close()
-    except (OSError, ValueError):
+        if not _is_heic(file):
+            Image.open(file, formats=("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF")).close()
+    except (OSError, ValueError, RuntimeError):
         return False
     except Image.DecompressionBombError:
         pass  # `decode` names the limit
@@ -109,7 +183,12 @@ def is_image(file: Path) -> bool:
 
 
 def upright_rgb(image: Image.Image) -> np.ndarray:
-    """As uint8, with any transparency laid on white."""
+    """As `decode` gives it, but with any colour profile ignored. A run's digests are of these pixels."""
+    return _as_array(_upright(image))
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Turned in place as its EXIF says, and with 8 bits a channel."""
     with contextlib.suppress(
         SyntaxError, struct.error, TypeError, AttributeError
     ):  # garbage EXIF says nothing of orientation
@@ -120,7 +199,24 @@ def upright_rgb(image: Image.Image) -> np.ndarray:
             grey = grey // 256
         elif image.mode == "F" and grey.max() <= 1:
             grey = (255 * grey).round()
+        profile = image.info.get("icc_profile")
         image = Image.fromarray(grey.clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        image.info["icc_profile"] = profile
+    return image
+
+
+def _as_array(image: Image.Image, transform: ImageCms.ImageCmsTransform | None = None) -> np.ndarray:
+    def convert(part: Image.Image) -> np.ndarray:
+        if transform:
+            part = to_srgb(part, transform)
+        if part.has_transparency_data:
+            part = Image.alpha_composite(Image.new("RGBA", part.size, "white"), part.convert("RGBA"))
+        return np.asarray(part if part.mode == "RGB" else part.convert("RGB"))
+
+    width, height = image.size
+    if width * height <= STRIP_PIXELS:
+        return convert(image)
+    pixels, rows = np.empty((height, width, 3), np.uint8), max(1, STRIP_PIXELS // width)
+    for top in range(0, height, rows):
+        pixels[top : top + rows] = convert(image.crop((0, top, width, min(height, top + rows))))
+    return pixels

@@ -1,6 +1,10 @@
 """Wording shared by error messages."""
 
+import re
 from collections.abc import Iterable
+
+# The hub's client opens with a paragraph such as this, and gives the cause in the next one.
+HTTP_STATUS = re.compile(r"(\d{3} (?:Client|Server) Error\.)? ?(?:\((?:Request ID|Amz CF ID)[^)]*\))?\n\n")
 
 
 def some(items: Iterable[object], most: int = 5) -> str:
@@ -12,7 +16,11 @@ def some(items: Iterable[object], most: int = 5) -> str:
 
 def first_sentence(error: Exception) -> str:
     """Of a library's error, whose advice is rarely meant for our user."""
-    return str(error).strip().partition("\n")[0].partition(". ")[0]
+    text, status = str(error).strip(), ""
+    if opening := HTTP_STATUS.match(text):
+        text, status = text[opening.end() :], opening[1]
+    sentence = text.partition("\n")[0].partition(". ")[0]
+    return f"{status.removesuffix('.')}: {sentence.removesuffix('.')}" if status else sentence
 
 
 def legible(name: str) -> str:

@@ -1,6 +1,6 @@
 """One pass over a set's files, before any training: what is unreadable, and all that the audit asks of each."""
 
-import hashlib
+import functools
 import sys
 import zlib
 from collections.abc import Callable, Sequence
@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeVar
 import cv2
 import numpy as np
 import pandas as pd
-from PIL import JpegImagePlugin
+from PIL import Image, JpegImagePlugin
 from tqdm import tqdm
 
 from folds import jpeg
-from folds.decode import decode, opened, upright_rgb
+from folds.decode import pixel_digest, upright_rgb, with_image, with_pixels
 from folds.duplicates import THUMBNAIL
 from folds.messages import some
 from folds.workers import in_batches, prepare
@@ -28,7 +28,7 @@ Found = TypeVar("Found")
 
 
 class Traits(NamedTuple):
-    """`digest` is of the decoded pixels. `jpeg_quality` is 0 for an image with no sign of JPEG."""
+    """`digest` is of the pixels before any colour profile. `jpeg_quality` is 0 for an image with no sign of JPEG."""
 
     digest: str
     thumbnail: bytes
@@ -61,12 +61,12 @@ def scan(files: Sequence[Path]) -> pd.DataFrame:
 
 def scan_readable(files: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
     """The `Traits` of those that can be read, indexed by their place in `files`; and why the others cannot."""
-    found, failures = _for_each(_describe, files)
+    found, failures = _for_each(lambda file: with_image(file, functools.partial(_describe, file)), files)
     return pd.DataFrame(list(found.values()), list(found), Traits._fields), failures
 
 
 def find_unreadable(files: Sequence[Path]) -> list[str]:
-    return _for_each(lambda file: decode(file).shape, files)[1]
+    return _for_each(lambda file: with_pixels(file, np.shape), files)[1]
 
 
 def _for_each(read: Callable[[Path], Found], files: Sequence[Path]) -> tuple[dict[int, Found], list[str]]:
@@ -85,15 +85,12 @@ def _for_each(read: Callable[[Path], Found], files: Sequence[Path]) -> tuple[dic
     return found, [result for result in results if isinstance(result, str)]
 
 
-def _describe(file: Path) -> Traits:
-    with opened(file) as image:
-        metadata = sys.intern(",".join(sorted(map(str, image.info.keys() - FORMAT_KEYS))))
-        pixels = upright_rgb(image)
-    digest = hashlib.sha256(str(pixels.shape).encode())
-    digest.update(pixels.data)
+def _describe(file: Path, image: Image.Image) -> Traits:
+    metadata = sys.intern(",".join(sorted(map(str, image.info.keys() - FORMAT_KEYS))))
+    pixels = upright_rgb(image)
     grey, (height, width, _) = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), pixels.shape
     thumbnail = cv2.resize(grey, (THUMBNAIL, THUMBNAIL), interpolation=cv2.INTER_AREA).tobytes()
-    common = digest.hexdigest()[:32], thumbnail, width, height, file.stat().st_size, str(image.format), metadata
+    common = pixel_digest(pixels), thumbnail, width, height, file.stat().st_size, str(image.format), metadata
     if not isinstance(image, JpegImagePlugin.JpegImageFile) or not image.quantization:
         return Traits(*common, jpeg.hidden_quality(grey))
     tables = list(image.quantization.values())

@@ -13,7 +13,9 @@ from augment.equalise import Equaliser
 from augment.names import AS_GIVEN
 from augment.simulator import Simulator
 from augment.views import View, random_flip
-from folds.decode import Source, decode
+from augment.working_copy import WorkingCopies
+from folds.decode import Source, count_pixels, with_pixels
+from folds.memory import LARGE_PIXELS, few_at_a_time
 from folds.workers import in_batches, prepare
 from models.cache import PixelCache
 from models.settings import MemberSettings
@@ -37,6 +39,10 @@ class Way(NamedTuple):
     flip: bool = False
     paired: bool = False
 
+    @property
+    def native(self) -> bool:
+        return self.view.fit == "crop"
+
     @classmethod
     def testing(cls, settings: MemberSettings) -> Self:
         return cls(settings.view, int(settings.size))
@@ -47,12 +53,23 @@ class Way(NamedTuple):
 
 
 class Images:
-    """A set's images. While the caches have room, each is decoded once and degraded once for all members and folds."""
+    """A set's images. While the caches have room, each is decoded once and degraded once for all members and folds.
+
+    Given the scan's `digests`, a file is refused once its pixels have changed.
+    """
 
     def __init__(
-        self, files: Sequence[Source], seed: int, memory: int = 0, disk: int = 0, equaliser: Equaliser = UNCHANGED
+        self,
+        files: Sequence[Source],
+        seed: int,
+        memory: int = 0,
+        disk: int = 0,
+        equaliser: Equaliser = UNCHANGED,
+        digests: Sequence[str] = (),
     ) -> None:
-        self.files, self.seed, self.equaliser = files, seed, equaliser
+        self.files, self.seed, self.equaliser, self.digests = files, seed, equaliser, digests
+        self.copies = WorkingCopies(equaliser, LARGE_PIXELS)
+        self.pixel_counts = np.zeros(len(files), np.int64)  # 0 until the header is read
         # A decoded image never spills, since its own file is quicker to read than a copy.
         self.decoded, self.squares = PixelCache(memory // 2), PixelCache(memory // 2, disk)
         self.later_tests: set[Way] = set()
@@ -63,9 +80,23 @@ class Images:
         return len(self.files)
 
     def __getitem__(self, row: int) -> np.ndarray:
-        if (image := self.decoded.get(DECODED, row)) is None:
-            self.decoded.put(DECODED, row, image := self.equaliser(decode(self.files[row])))
-        return image
+        return self.equalised(row)
+
+    def as_given(self, row: int, native: bool = False) -> np.ndarray:
+        """The decoded image or, if it is large, its working copy. With `native`, that keeps native pixels."""
+
+        def load() -> np.ndarray:
+            digest = self.digests[row] if self.digests else None
+            return with_pixels(self.files[row], lambda pixels: self.copies.make(pixels, native), digest)
+
+        return self._kept((row, native), load) if self._is_large(row) else load()
+
+    def equalised(self, row: int, native: bool = False) -> np.ndarray:
+        def load() -> np.ndarray:
+            return self.copies.equalise(self.as_given(row, native))
+
+        # Of a large image the working copy is kept instead, since decoding is most of the work.
+        return load() if self._is_large(row) else self._kept(row, load)
 
     def expect(self, member: MemberSettings, folds: int, later: Sequence[MemberSettings]) -> None:
         """`member` trains this many folds now, and the others after it. Only squares needed again are kept."""
@@ -77,33 +108,44 @@ class Images:
 
     def unshared(self) -> Self:
         """With the same decoded images and no squares: a timing must not find its views ready made."""
-        images = type(self)(self.files, self.seed, equaliser=self.equaliser)
-        images.decoded = self.decoded
+        images = type(self)(self.files, self.seed, equaliser=self.equaliser, digests=self.digests)
+        images.decoded, images.pixel_counts = self.decoded, self.pixel_counts
         return images
 
     def fill_cache(self) -> None:
         """Decode now what training would decode first, so that a timing sees the usual share of cached images."""
-        for images in prepare(self.__getitem__, in_batches(range(len(self)), 64), ahead=0):
-            if not self.decoded.has_room(max(image.nbytes for image in images)):
+
+        def load(row: int) -> int:
+            keep = self.as_given if self._is_large(row) else self.equalised
+            return keep(row).nbytes
+
+        for sizes in prepare(load, in_batches(range(len(self)), 64), ahead=0):
+            if not self.decoded.has_room(max(sizes)):
                 return
 
     def for_testing(self, row: int, conditions: Sequence[str], ways: Collection[Way]) -> list[dict[Way, np.ndarray]]:
         """Per condition, each way's squares. All show the same degraded pixels, so that their logits can be voted."""
-        equalised, given = functools.cache(lambda: self[row]), functools.cache(lambda: decode(self.files[row]))
+        equalised = functools.cache(lambda native: self.equalised(row, native))
+        given = functools.cache(lambda native: self.as_given(row, native))
 
-        def degrade(condition: str) -> np.ndarray:
+        def degrade(condition: str, native: bool) -> np.ndarray:
             """A test image has been degraded by the time that it is equalised, and so is a view that is as given."""
             name = condition.removeprefix(AS_GIVEN)
             apply, rng = CONDITIONS[name], seeded(self.seed, name, row)
-            return apply(equalised(), rng) if name == condition else self.equaliser(apply(given(), rng))
+            if name == condition:
+                return apply(equalised(native), rng)
+            return self.copies.equalise(apply(given(native), rng))
 
         def show(way: Way, degraded: np.ndarray) -> np.ndarray:
             return np.stack(way.view.for_testing(degraded, way.size))
 
-        return [
-            self._shared((row, condition), ways, self.later_tests, functools.partial(degrade, condition), show)
-            for condition in conditions
-        ]
+        def show_all() -> list[dict[Way, np.ndarray]]:
+            return [
+                self._shared(row, condition, ways, self.later_tests, functools.partial(degrade, condition), show)
+                for condition in conditions
+            ]
+
+        return few_at_a_time(self._pixel_count(row), show_all)
 
     def for_training(self, row: int, settings: MemberSettings, draw: Draw) -> np.ndarray:
         """A degraded square and, for paired training, a clean one."""
@@ -111,31 +153,53 @@ class Images:
         progress = (draw[0] + 0.5) / int(settings.epochs) if simulator.curriculum else 1
         later = [way for way, draws in self.later_draws.items() if draw[0] < draws and way.simulator == simulator]
 
-        def degrade() -> np.ndarray:
-            return simulator(self[row], seeded(self.seed, "simulator", row, *draw), progress)
+        def degrade(native: bool) -> np.ndarray:
+            return simulator(self.equalised(row, native), seeded(self.seed, "simulator", row, *draw), progress)
 
         def show(way: Way, degraded: np.ndarray) -> np.ndarray:
             rng = seeded(self.seed, "view", row, *draw)
-            versions = [degraded, self[row]] if way.paired else [degraded]
+            versions = [degraded, self.equalised(row, way.native)] if way.paired else [degraded]
             squares = [way.view.for_training(version, way.size, rng) for version in versions]
             return np.stack([random_flip(square, rng) if way.flip else square for square in squares])
 
-        return self._shared((row, draw, progress), [own], later, degrade, show)[own]
+        work = functools.partial(self._shared, row, (draw, progress), [own], later, degrade, show)
+        return few_at_a_time(self._pixel_count(row), work)[own]
 
     def _shared(
         self,
-        key: Hashable,
+        row: int,
+        view: Hashable,
         ways: Collection[Way],
         later: Collection[Way],
-        degrade: Callable[[], np.ndarray],
+        degrade: Callable[[bool], np.ndarray],
         show: Callable[[Way, np.ndarray], np.ndarray],
     ) -> dict[Way, np.ndarray]:
         """A degraded image is too large to keep, so the squares that are wanted `later` are cut from it now."""
+        key, degraded = (row, view), {}
+
+        def cut(way: Way) -> np.ndarray:
+            native = way.native and self._is_large(row)  # otherwise one image serves every way
+            if native not in degraded:
+                degraded[native] = degrade(native)
+            return show(way, degraded[native])
+
         found = {way: squares for way in ways if (squares := self.squares.get(way, key)) is not None}
         if len(found) < len(ways):
-            degraded = degrade()
-            found = {way: show(way, degraded) for way in ways}
+            found = {way: cut(way) for way in ways}
             for way in later:
                 if self.squares.has_room(3 * way.size**2):
-                    self.squares.put(way, key, found[way] if way in found else show(way, degraded))
+                    self.squares.put(way, key, found[way] if way in found else cut(way))
         return found
+
+    def _kept(self, key: Hashable, load: Callable[[], np.ndarray]) -> np.ndarray:
+        if (image := self.decoded.get(DECODED, key)) is None:
+            self.decoded.put(DECODED, key, image := load())
+        return image
+
+    def _is_large(self, row: int) -> bool:
+        return self.copies.needed(self._pixel_count(row))
+
+    def _pixel_count(self, row: int) -> int:
+        if not self.pixel_counts[row]:
+            self.pixel_counts[row] = count_pixels(self.files[row])
+        return int(self.pixel_counts[row])

@@ -1,12 +1,15 @@
 """The train stage: every missing fold of the members asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from augment.conditions import rotate_conditions
 from augment.names import AS_GIVEN
+from folds.messages import legible, some
+from folds.scan import scan_readable
 from models.dataset import TrainingSet
 from models.device import Device, choose_device
 from models.pixels import Images
@@ -15,6 +18,7 @@ from models.trainer import Trainer
 from synthvote import cluster
 from synthvote.console import describe_data, describe_member, say
 from synthvote.data.audit import flagged, summary
+from synthvote.files import file_stamp
 from synthvote.run_folder import RunFolder
 from synthvote.training.folding import second_splits
 from synthvote.training.machine import pixel_room
@@ -69,14 +73,33 @@ def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lamb
             describe_member(name, members[name], len(folds))
     if trainers and everyone.size == 1:
         say(f"Parameters of the members to train, over all folds: {sum(each.parameters for each in trainers):,}")
-    for number, (work, team) in enumerate(own, 1):
-        later = [each.member for each, _ in own[number:]]
-        train_member(run, trainers.pop(0), plan, work.folds, later, wait=team.size > 1)
-    # What another command had in hand is now waited for, and taken over if that command has died.
-    for work, team in own:
-        if team.size == 1 and (left := sorted(set(work.folds) - set(run.finished_folds(work.member)))):
-            train_member(run, trainer(work.member, team), plan, left, later=[])
+    with noting_changed_images(plan):
+        for number, (work, team) in enumerate(own, 1):
+            later = [each.member for each, _ in own[number:]]
+            train_member(run, trainers.pop(0), plan, work.folds, later, wait=team.size > 1)
+        # What another command had in hand is now waited for, and taken over if that command has died.
+        for work, team in own:
+            if team.size == 1 and (left := sorted(set(work.folds) - set(run.finished_folds(work.member)))):
+                train_member(run, trainer(work.member, team), plan, left, later=[])
     everyone.gather(None)
+
+
+@contextmanager
+def noting_changed_images(plan: Plan) -> Iterator[None]:
+    """An image that changes after it was last read harms no fold, but the run can no longer be continued."""
+    if not cluster.everyone().leads or not any(plan.missing.values()):
+        yield
+        return
+    files, digests = plan.dataset.rows["file"].tolist(), plan.dataset.rows["digest"].tolist()
+    stamps = list(map(file_stamp, files))
+    yield
+    touched = [row for row, file in enumerate(files) if file_stamp(file) != stamps[row]]
+    found = scan_readable([files[row] for row in touched])[0]["digest"] if touched else {}
+    if changed := [legible(str(files[row])) for place, row in enumerate(touched) if found.get(place) != digests[row]]:
+        say(
+            f"Changed or gone since training began: {some(changed)}. "
+            "The folds were trained on the images as they were; put them back before training more in this run"
+        )
 
 
 def _describe(plan: Plan) -> None:
@@ -98,6 +121,6 @@ def _training_set(plan: Plan) -> TrainingSet:
     viewed, conditions = rotate_conditions(labels, recipe.validation, int(recipe.validation_views), recipe.seed)
     if plan.equaliser:
         viewed, conditions = np.tile(viewed, 2), np.concatenate([conditions, np.char.add(AS_GIVEN, conditions)])
-    images = Images(rows["file"].tolist(), recipe.seed, *pixel_room(recipe), plan.equaliser)
+    images = Images(rows["file"].tolist(), recipe.seed, *pixel_room(recipe), plan.equaliser, rows["digest"].tolist())
     second = second_splits(plan.table, labels, plan.record["second_folds"])
     return TrainingSet(images, labels, plan.table["fold"].to_numpy(), viewed, conditions, second, plan.dataset.side)

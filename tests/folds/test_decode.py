@@ -1,4 +1,5 @@
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, PngImagePlugin
 
@@ -45,7 +46,7 @@ def test_hidden_colour_is_laid_on_white(tmp_path):
 
 
 def test_heic_is_read(tmp_path):
-    Image.new("RGB", (64, 64), (200, 30, 30)).save(tmp_path / "a.heic")
+    pillow_heif.from_pillow(Image.new("RGB", (64, 64), (200, 30, 30))).save(tmp_path / "a.heic")
     assert decode(tmp_path / "a.heic").mean((0, 1)) == pytest.approx([200, 30, 30], abs=4)
 
 

@@ -7,6 +7,7 @@ import zlib
 
 import numpy as np
 import pandas as pd
+import pillow_heif
 import pytest
 from PIL import Image, PngImagePlugin
 
@@ -44,7 +45,8 @@ def test_the_same_pixels_give_the_same_score_in_any_container(cli, scene, detect
 
 @pytest.mark.parametrize("suffix", ["avif", "heic"])
 def test_lossy_modern_formats_are_read(scene, tmp_path, suffix):
-    (image := scene(0)).save(tmp_path / f"a.{suffix}", quality=95)
+    image = scene(0)
+    (pillow_heif.from_pillow(image) if suffix == "heic" else image).save(tmp_path / f"a.{suffix}", quality=95)
     assert np.abs(decode(tmp_path / f"a.{suffix}") - np.asarray(image, int)).mean() < 8
 
 
