@@ -4,19 +4,23 @@ Any timm name works. To let a new family share its frozen stages between folds, 
 """
 
 import difflib
+import json
 import re
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import timm
 import torch
 from huggingface_hub import try_to_load_from_cache
-from timm.models import ConvNeXt, EfficientNet, VisionTransformer
+from timm.models import ConvNeXt, EfficientNet, Eva, VisionTransformer
 from torch import nn
 
 from folds.messages import first_sentence
 from models.checkpoints import read_checkpoint
+from models.embedding import ConvNextEmbedding, VitEmbedding
 from models.pooling import Tap
-from models.stages import Stage, Unsplit
+from models.sources import FOLDER_PREFIX, HUB_PREFIX, for_timm, hub_failure, is_external, read_config, short_name
+from models.stages import Stage, Unsplit, UnsplitEmbedder
 
 FAMILIES = ("efficientnet", "convnext", "vit")
 SMALLEST_SIZE = 32
@@ -36,16 +40,58 @@ class Tokens(nn.Module):
         return self.vit.norm_pre(self.vit._pos_embed(self.vit.patch_embed(images)))
 
 
+@dataclass(frozen=True)
+class Backbone:
+    """A name and, if that lies outside timm's registry, its `config` as `read_config` gives it."""
+
+    name: str
+    config: str = ""
+
+    @classmethod
+    def named(cls, name: str) -> "Backbone":
+        return cls(name, read_config(name))
+
+    @property
+    def pretrained_cfg(self) -> dict[str, Any]:
+        if self.config:
+            return json.loads(self.config)["pretrained_cfg"]
+        config = timm.get_pretrained_cfg(self.name)
+        return config.to_dict() if config else {}
+
+    @property
+    def fixed_size(self) -> bool:
+        return bool(self.pretrained_cfg.get("fixed_input_size"))
+
+    def create(self, pretrained: bool = False, state_dict: dict[str, Any] | None = None, **options: Any) -> Any:
+        name, overlay = self.name, {"state_dict": state_dict} if state_dict else {}
+        if self.config:
+            config = json.loads(self.config)
+            name, overlay = config["architecture"], config["pretrained_cfg"] | overlay
+            options = config["model_args"] | {"num_classes": 0} | options
+        return timm.create_model(name, pretrained=pretrained, pretrained_cfg_overlay=overlay or None, **options)
+
+    def outline(self, **options: Any) -> Any:
+        """The model's structure, without the cost of its weights."""
+        with torch.device("meta"):
+            return self.create(**options)
+
+
 def family(name: str) -> str | None:
-    return next((known for known in FAMILIES if re.search(f"(^|_){known}", name.split(".")[0])), None)
+    return next((known for known in FAMILIES if re.search(f"(^|_){known}", short_name(name).split(".")[0])), None)
 
 
 def check_name(name: str) -> None:
+    """Asks neither the hub nor the disk, since a trained run needs neither."""
+    if is_external(name):
+        if not short_name(name):
+            raise ValueError(f"backbone {name!r} names nothing; use {HUB_PREFIX}OWNER/NAME or {FOLDER_PREFIX}FOLDER")
+        return
+    if short_name(name) != name:
+        raise ValueError(f"unknown backbone {name!r}; write {HUB_PREFIX}OWNER/NAME or {FOLDER_PREFIX}FOLDER")
     if not timm.is_model(name):
         close = difflib.get_close_matches(name.split(".")[0], timm.list_models(), 3)
-        raise ValueError(
-            f"unknown backbone {name!r}; use a timm name" + (f", such as {', '.join(close)}" * bool(close))
-        )
+        examples = f", such as {', '.join(close)}" if close else ""
+        raise ValueError(f"unknown backbone {name!r}; use a timm name{examples}")
     try:
         timm.get_pretrained_cfg(name)
     except RuntimeError:
@@ -55,43 +101,67 @@ def check_name(name: str) -> None:
 
 def fitting_size(name: str, wanted: int) -> int:
     """The nearest size that loses no pixels: a ViT drops those past a multiple of its patch."""
-    wanted = max(wanted, SMALLEST_SIZE)
-    if not _fixed_size(name):
+    backbone, wanted = Backbone.named(name), max(wanted, SMALLEST_SIZE)
+    if not backbone.fixed_size:
         return wanted
-    model = _outline(name)
+    model = backbone.outline()
     if type(model) is not VisionTransformer:
-        return timm.get_pretrained_cfg(name).input_size[-1]
+        return backbone.pretrained_cfg["input_size"][-1]
     patch = model.patch_embed.patch_size[0]
     return max(1, round(wanted / patch)) * patch
 
 
 def fetch_weights(name: str) -> None:
     """Download timm's weights, unless they are at hand."""
-    config = timm.get_pretrained_cfg(name)
-    if not (config.hf_hub_id and isinstance(try_to_load_from_cache(config.hf_hub_id, "model.safetensors"), str)):
-        _create(name, True, {})
+    if name.startswith(FOLDER_PREFIX):
+        return
+    backbone = Backbone.named(name)
+    source = name.removeprefix(HUB_PREFIX) if is_external(name) else backbone.pretrained_cfg.get("hf_hub_id", "")
+    repository, _, revision = source.partition("@")
+    cached = repository and try_to_load_from_cache(repository, "model.safetensors", revision=revision or None)
+    if not isinstance(cached, str) or not cached:
+        _create(backbone, True, {})
 
 
-def load_backbone(name: str, size: int, start: bool | str) -> tuple[list[Stage] | Unsplit, Any]:
-    """The stages, and the weights' `mean` and `std`. `start` is a checkpoint, or whether to use timm's weights."""
-    options: dict[str, Any] = {"img_size": size} if _fixed_size(name) else {}
-    outline = _outline(name)
+def load_backbone(
+    backbone: Backbone, size: int, start: bool | str, embed_at: int | Literal["all"] | None = None
+) -> tuple[list[Stage] | Unsplit, Any]:
+    """The stages, and the weights' `mean` and `std`. `start` is a checkpoint, or whether to use timm's weights.
+
+    `embed_at` is the depth of a member that pools only its last stage. At full depth that is the model's embedding.
+    """
+    options: dict[str, Any] = {"img_size": size} if backbone.fixed_size else {}
+    outline = backbone.outline()
     if isinstance(start, str):
-        options |= {"num_classes": 0, "pretrained_cfg_overlay": {"state_dict": read_checkpoint(start, outline)}}
-    split = SPLITTERS.get(type(outline))
-    if split is None:
-        # Of a transformer's blocks, timm taps only the last three unless told otherwise.
-        taps = tuple(range(len(_outline(name, features_only=True).feature_info.info)))
-        model = _create(name, start, options | {"features_only": True, "out_indices": taps})
+        options |= {"num_classes": 0, "state_dict": read_checkpoint(start, outline)}
+    stages: list[Stage] | Unsplit
+    if type(outline) in SPLITTERS:
+        model = _create(backbone, start, options)
+        stages = _split(model, embed_at)
     else:
-        model = _create(name, start, options)
+        depths = len(backbone.outline(features_only=True).feature_info.info)
+        # Of the models that are cut short, only EVA and DINOv3 have a class token that timm's taps leave out.
+        embeds = embed_at is not None and (embed_at == "all" or embed_at >= depths or isinstance(outline, Eva))
+        if embeds and hasattr(outline, "forward_intermediates"):
+            model = _create(backbone, start, options | {"num_classes": 0})
+            stages = UnsplitEmbedder(model, depths)
+        else:
+            # Of a transformer's blocks, timm taps only the last three unless told otherwise.
+            model = _create(backbone, start, options | {"features_only": True, "out_indices": tuple(range(depths))})
+            stages = Unsplit(model, len(model.feature_info))
     config = {key: model.pretrained_cfg[key] for key in ("mean", "std")}
     for part in model.modules():  # or each fold's copy would carry the checkpoint
         getattr(part, "pretrained_cfg", {}).pop("state_dict", None)
-    if split is None:
-        return Unsplit(model), config
-    entry, (first, *rest) = split(model)
-    return [Stage(layers, getattr(model, "num_prefix_tokens", 0)) for layers in [[entry, *first], *rest]], config
+    return stages, config
+
+
+def _split(model: Any, embed_at: int | Literal["all"] | None) -> list[Stage]:
+    make_embedding = EMBEDDINGS.get(type(model)) if embed_at else None
+    embedding = make_embedding(model) if make_embedding else None  # first, since a splitter drops those layers
+    entry, (first, *rest) = SPLITTERS[type(model)](model)
+    stages = [Stage(layers, getattr(model, "num_prefix_tokens", 0)) for layers in [[entry, *first], *rest]]
+    stages[-1].embedding = embedding
+    return stages
 
 
 def _split_convnext(model: Any) -> Split:
@@ -118,24 +188,23 @@ def _split_vit(model: Any) -> Split:
 
 
 SPLITTERS = {ConvNeXt: _split_convnext, EfficientNet: _split_efficientnet, VisionTransformer: _split_vit}
+# An EfficientNet's embedding is the plain mean of its last stage.
+EMBEDDINGS = {ConvNeXt: ConvNextEmbedding, VisionTransformer: VitEmbedding}
 
 
-def _outline(name: str, **options: Any) -> Any:
-    """The model's structure, without the cost of its weights."""
-    with torch.device("meta"):
-        return timm.create_model(name, **options)
-
-
-def _create(name: str, start: bool | str, options: dict[str, Any]) -> Any:
+def _create(backbone: Backbone, start: bool | str, options: dict[str, Any]) -> Any:
+    name = backbone.name
     try:
-        return timm.create_model(name, pretrained=bool(start), **options)
+        if start is True and backbone.config:
+            # Whole first: once a model has no classifier, timm leaves any missing tensor at its random start.
+            options = options | {"state_dict": timm.create_model(for_timm(name), pretrained=True).state_dict()}
+        return backbone.create(bool(start), **options)
     except Exception as error:  # the hub's client, its HTTP library and timm each raise their own kinds
         cause = first_sentence(error)
         if isinstance(start, str):
             raise ValueError(f"the weights {start} do not fit {name} ({cause})") from error
-        raise OSError(f"cannot get the pretrained weights of {name} ({cause}); is huggingface.co in reach?") from error
-
-
-def _fixed_size(name: str) -> bool:
-    config = timm.get_pretrained_cfg(name)
-    return config is not None and config.fixed_input_size
+        if not start:
+            raise ValueError(f"cannot build {name} ({cause})") from error
+        if name.startswith(FOLDER_PREFIX):
+            raise OSError(f"cannot load the weights of {name} ({cause})") from error
+        raise OSError(f"cannot get the pretrained weights of {name} {hub_failure(error)}") from error

@@ -8,8 +8,7 @@ from huggingface_hub import hf_hub_download
 from timm.models import load_state_dict
 
 from folds.messages import first_sentence, some
-
-HUB_PREFIX = "hf-hub:"
+from models.sources import HUB_PREFIX, hub_failure
 
 
 def read_checkpoint(source: str, outline: Any) -> dict[str, torch.Tensor]:
@@ -21,7 +20,8 @@ def read_checkpoint(source: str, outline: Any) -> dict[str, torch.Tensor]:
         file = hf_hub_download(source.removeprefix(HUB_PREFIX), "model.safetensors") if on_hub else source
         saved = load_state_dict(file, weights_only=True)
     except Exception as error:  # the hub's client, safetensors and torch each raise their own kinds
-        raise OSError(f"cannot read the weights {source} ({first_sentence(error)})") from error
+        cause = hub_failure(error) if on_hub else f"({first_sentence(error)})"
+        raise OSError(f"cannot read the weights {source} {cause}") from error
     outline.reset_classifier(0)
     needed = [key for key in outline.state_dict() if not key.endswith("num_batches_tracked")]
     prefix = min((key.removesuffix(needed[0]) for key in saved if key.endswith(needed[0])), key=len, default="")

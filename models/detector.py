@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
-from models.backbones import load_backbone
+from models.backbones import Backbone, load_backbone
 from models.pooling import Pooling
 from models.settings import MemberSettings
 from models.stages import Handover, Stage, Unsplit
@@ -30,7 +30,8 @@ class Trunk(nn.Module):
 
     def forward(self, pixels: torch.Tensor) -> Handover:
         """`pixels` are (image, height, width, channel), from 0 to 255."""
-        return _descend(self.stages, (pixels.permute(0, 3, 1, 2) - self.mean) / self.std)
+        images = (pixels.permute(0, 3, 1, 2) - self.mean) / self.std
+        return _descend(self.stages, images.contiguous() if images.is_mps else images)  # see `Device.place`
 
 
 class Top(nn.Module):
@@ -75,7 +76,8 @@ def build_detector(settings: MemberSettings, classes: int, download: bool) -> tu
     """From resolved settings. Without `download` the weights are random."""
     size, start = int(settings.size), download and settings.pretrained and (settings.weights or True)
     try:
-        backbone, config = load_backbone(settings.backbone, size, start)
+        embed_at = settings.depth if settings.own_embedding else None
+        backbone, config = load_backbone(Backbone(settings.backbone, settings.backbone_config), size, start, embed_at)
         frozen, trainable = _cut(backbone, settings)
         trunk = Trunk(frozen, settings.mean or config["mean"], settings.std or config["std"])
         with torch.no_grad():

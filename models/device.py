@@ -1,6 +1,8 @@
 """Where, and in what precision, a model runs."""
 
 import functools
+import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
@@ -9,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from folds.workers import usable_cores
+from folds.workers import local_ranks, usable_cores
 from models.layers import PointwiseLinear, use_int8
 from models.team import ALONE, Team
 
@@ -25,6 +27,7 @@ class Device:
     int8: bool = False
     graphs: bool = False
     team: Team = ALONE
+    passed_over: str = ""  # why a GPU that is there was not chosen
 
     @property
     def precision(self) -> str:
@@ -51,7 +54,9 @@ class Device:
     def __str__(self) -> str:
         if self.is_cuda:
             return f"{self.target} ({torch.cuda.get_device_name(self.target)}), {self.precision}"
-        return (f"CPU ({torch.get_num_threads()} threads, no GPU)" if self.is_cpu else "MPS") + f", {self.precision}"
+        if not self.is_cpu:
+            return f"MPS, {self.precision}"
+        return f"CPU ({torch.get_num_threads()} threads, {self.passed_over or 'no GPU'}), {self.precision}"
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.target.type, self.dtype, enabled=self.dtype != torch.float32)
@@ -63,6 +68,11 @@ class Device:
                     layer.__class__ = PointwiseLinear
                 if hasattr(layer, "fused_attn"):  # the fused kernel is MKL's too, and gains nothing from bfloat16
                     layer.fused_attn = self.dtype == torch.float32  # type: ignore[assignment]
+        if self.target.type == "mps":  # there torch gave BatchNorm wrong gradients in channels-last until mid-2026
+            for layer in module.modules():
+                if isinstance(layer, nn.BatchNorm2d):
+                    layer.register_forward_pre_hook(_contiguous_input)
+            return module.to(self.target)
         return module.to(self.target, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def place_frozen(self, module: Module) -> Module:
@@ -112,12 +122,22 @@ class Device:
 
 def choose_device(name: str = "auto", precision: Precision = "auto", training: bool = True) -> Device:
     target = _target(name)
-    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # torch does not see a container's quota
+    if target.type == "cpu" and local_ranks() > 1 and os.environ.get("OMP_NUM_THREADS") == "1":  # as torchrun sets it
+        torch.set_num_threads(usable_cores())
+    else:
+        torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # torch does not see a container's quota
     if target.type == "cuda":
         torch.cuda.set_device(target)
     if target.type == "cpu" and not training:  # the exact vote
         precision = "float32"
-    return Device(target, _quickest_dtype(target) if precision == "auto" else getattr(torch, precision), training)
+    dtype = _quickest_dtype(target) if precision == "auto" else getattr(torch, precision)
+    fell_back = name.lower() == "auto" and target.type == "cpu"
+    return Device(target, dtype, training, passed_over=next(iter(_cards().values()), "") if fell_back else "")
+
+
+def usable_cards() -> list[str]:
+    """The CUDA devices that this build of torch can run on."""
+    return [card for card, fault in _cards().items() if not fault]
 
 
 def quicker_devices(exact: Device) -> dict[str, Device]:
@@ -140,12 +160,42 @@ def _copy_stream(target: torch.device) -> torch.cuda.Stream:
 
 
 def _target(name: str) -> torch.device:
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    wanted = {"auto": present[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
+    present = [*usable_cards(), *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+    wanted = {"auto": present[0], "cuda": next(iter(usable_cards()), "cuda:0")}.get(name.lower(), name.lower())
+    if fault := _cards().get(wanted):
+        raise ValueError(f"device {name!r} cannot be used: {fault}, or pass --device cpu")
     if wanted not in present:
         raise ValueError(f"device {name!r} is not available; this machine has {', '.join(present)}")
     return torch.device(wanted)
+
+
+def _cards() -> dict[str, str]:
+    """Each CUDA device, and why it cannot be used, if so. `is_available` only tells that the driver works."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return {f"cuda:{index}": _missing_kernels(index) for index in range(count)}
+
+
+def _missing_kernels(index: int) -> str:
+    builds = [re.fullmatch(r"(sm|compute)_(\d+)([a-z]?)", arch) for arch in torch.cuda.get_arch_list()]
+    if not any(builds):  # as with ROCm, whose names say nothing of this
+        return ""
+    major, minor = card = torch.cuda.get_device_capability(index)
+    for kind, number, variant in (build.groups() for build in builds if build):
+        built = divmod(int(number), 10)
+        if variant == "a":  # for that one chip
+            runs = built == card
+        else:  # a binary runs on later cards of its generation, and PTX is compiled for any later card
+            runs = built <= card and (built[0] == major or (kind == "compute" and not variant))
+        if runs:
+            return ""
+    return (
+        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(index)}; "
+        f"install a build of torch for compute capability {major}.{minor}"
+    )
+
+
+def _contiguous_input(layer: nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
+    return inputs[0].contiguous()
 
 
 def _in_float32(forward: Callable[[torch.Tensor], torch.Tensor], inputs: torch.Tensor) -> torch.Tensor:

@@ -17,6 +17,7 @@ from pydantic import (
 from augment.simulator import Simulator
 from augment.views import View
 from models.backbones import fitting_size
+from models.sources import read_config
 
 Auto = Literal["auto"]
 FROZEN = {"epochs": 4, "batch_size": 128, "head_decay": 10.0, "loss": "squared"}
@@ -24,6 +25,8 @@ FINE_TUNED = {"epochs": 8, "batch_size": 32, "head_lr": 1e-4, "head_decay": 0.05
 TRAIN_VIEWS = 4
 # The least that `epochs = "auto"` trains for, since a few passes over a small set are too few updates.
 FEWEST_STEPS = 150
+# `resolved` fills these in and the run keeps them. A recipe cannot set them.
+DERIVED_KEYS = "backbone_config", "own_embedding"
 
 
 class MemberSettings(BaseModel):
@@ -75,6 +78,11 @@ class MemberSettings(BaseModel):
     accumulate: PositiveInt = 1
     checkpointing: bool = False
 
+    # What builds a backbone from the hub or from a folder.
+    backbone_config: str = ""
+    # Whether `pooling = "last"` ends in the backbone's final norm and pool. Members of format-3 runs have neither.
+    own_embedding: bool = False
+
     @model_validator(mode="after")
     def _needs_pixels(self) -> Self:
         if self.frozen and (self.paired or self.simulator.curriculum):
@@ -108,6 +116,7 @@ class MemberSettings(BaseModel):
         chosen: dict[str, Any] = {
             key: usual[key] if getattr(self, key) == "auto" else getattr(self, key) for key in usual
         }
+        chosen |= {"backbone_config": read_config(self.backbone), "own_embedding": self.pooling == "last"}
         chosen["train_views"] = round(TRAIN_VIEWS * work_share) if self.train_views == "auto" else self.train_views
         if self.epochs == "auto":
             samples = max(256, images * (2 + chosen["train_views"] if self.frozen else 1))

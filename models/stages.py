@@ -7,13 +7,14 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from models.embedding import complement
 from models.pooling import Pooling, Tap, pool, pool_last
 
 Handover = tuple[torch.Tensor, list[torch.Tensor]]
 
 
 class Stage(nn.Module):
-    """Layers in a row."""
+    """Layers in a row. A model's last stage may end in its `embedding`."""
 
     pooling = Pooling()
     checkpointing = False
@@ -22,6 +23,7 @@ class Stage(nn.Module):
         super().__init__()
         self.layers, self.prefix_tokens = nn.ModuleList(layers), prefix_tokens
         self.taps = [module for module in self.modules() if isinstance(module, Tap)]
+        self.embedding: nn.Module | None = None
 
     def forward(self, activations: torch.Tensor) -> Handover:
         if self.checkpointing and self.training:
@@ -38,7 +40,9 @@ class Stage(nn.Module):
             if self.pooling.kind == "depths":
                 positions = activations.flatten(2).mT if activations.ndim == 4 else activations[:, self.prefix_tokens :]
                 pooled.append(pool(positions, self.pooling.correlations and layer is self.layers[-1]))
-        if self.pooling.kind == "last":
+        if self.embedding is not None:
+            pooled = self.embedding(activations)
+        elif self.pooling.kind == "last":
             pooled = pool_last(activations.flatten(2).mT if activations.ndim == 4 else activations, self.prefix_tokens)
         elif self.pooling.kind == "depths" and self.prefix_tokens:
             pooled.append(activations[:, 0].float())
@@ -50,9 +54,9 @@ class Unsplit(nn.Module):
 
     pooling = Pooling()
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, depths: int) -> None:
         super().__init__()
-        self.model, self.depths = model, len(model.feature_info)
+        self.model, self.depths = model, depths
         self.trained_names: list[list[str]] = []
 
     def forward(self, images: torch.Tensor) -> Handover:
@@ -84,6 +88,33 @@ class Unsplit(nn.Module):
         """Each as (image, position, channel)."""
         channels_last = getattr(self.model, "output_fmt", None) == "NHWC"
         return [tap.flatten(1, 2) if channels_last else tap.flatten(2).mT for tap in self.model(images)[: self.depths]]
+
+
+class UnsplitEmbedder(Unsplit):
+    """A whole model without its classifier, for the last layer's embedding."""
+
+    cut_short = False
+
+    def forward(self, images: torch.Tensor) -> Handover:
+        model = self.model
+        features = model.forward_features(images)
+        if self.cut_short:
+            return features, pool_last(features, model.num_prefix_tokens)
+        pooled = [model.forward_head(features, pre_logits=True).float()]
+        if features.ndim == 3 and getattr(model, "cls_token", None) is not None and hasattr(model, "num_prefix_tokens"):
+            pooled.append(complement(model, features, model.num_prefix_tokens))
+        return features, pooled
+
+    def keep(self, depth: int, frozen: int, size: int) -> None:
+        if depth < self.depths:  # the final norm and pool were trained for the last block only
+            self.model.prune_intermediate_layers([depth - 1], prune_norm=True, prune_head=True)
+            self.cut_short = True
+        super().keep(depth, frozen, size)
+
+    def _taps(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """Only for `keep`, to find the parameters that each depth depends on."""
+        earlier = self.model.forward_intermediates(images, indices=self.depths, intermediates_only=True)[:-1]
+        return [*earlier, torch.cat(self(images)[1], 1)]
 
 
 def _upstream(output: torch.Tensor, visited: set[object]) -> list[nn.Parameter]:

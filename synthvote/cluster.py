@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import numpy as np
-import torch
 from torch import distributed
 
+from models.device import usable_cards
 from models.settings import MemberSettings
 from models.team import ALONE, Team
 
@@ -30,7 +30,7 @@ class Assignment:
 def everyone() -> Team:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return ALONE
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=PATIENCE)
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if usable_cards() else "gloo", timeout=PATIENCE)
     return Team(distributed.get_rank(), distributed.get_world_size(), distributed.group.WORLD)
 
 
@@ -42,7 +42,7 @@ def leave() -> None:
 
 def own_device(name: str) -> str:
     """Each rank takes a GPU of its own."""
-    shared = everyone().size > 1 and name.lower() in ("auto", "cuda") and torch.cuda.is_available()
+    shared = everyone().size > 1 and name.lower() in ("auto", "cuda") and usable_cards()
     return f"cuda:{os.environ['LOCAL_RANK']}" if shared else name
 
 

@@ -1,6 +1,7 @@
 """Recipes: typed TOML, in layers. A later layer changes only the keys that it names."""
 
 import difflib
+import itertools
 import re
 import tomllib
 from pathlib import Path
@@ -14,7 +15,8 @@ from ensemble.vote import VoteOn
 from folds.tables import read_toml
 from models.backbones import FAMILIES, check_name, family
 from models.device import Precision
-from models.settings import MemberSettings
+from models.settings import DERIVED_KEYS, MemberSettings
+from models.sources import short_name
 from submissions.metrics import Views, find_metric
 from synthvote.run_folder import MEMBER_NAME
 
@@ -137,6 +139,8 @@ def check_recipe(layer: Layer, source: object) -> Recipe:
         )
         for member in upgraded.members.values():
             check_name(member.backbone)
+            if derived := member.model_fields_set.intersection(DERIVED_KEYS):
+                raise ValueError(f"unknown recipe key {min(derived)!r}; see docs/recipes.md")
     except ValidationError as error:
         raise ValueError(f"{source}: {_explain(error)}") from None
     except ValueError as error:
@@ -145,7 +149,7 @@ def check_recipe(layer: Layer, source: object) -> Recipe:
 
 
 def pick_members(layer: Layer, backbones: list[str]) -> tuple[list[str], Layer]:
-    """The members that `--backbone` names, by name, timm name or family. Any other timm name joins the recipe."""
+    """The members that `--backbone` names, by name, timm name or family. Any other backbone joins the recipe."""
     members, picked = dict(layer["members"]), []
     for wanted in backbones:
         found = [wanted] if wanted in members else []
@@ -154,10 +158,17 @@ def pick_members(layer: Layer, backbones: list[str]) -> tuple[list[str], Layer]:
             raise ValueError(f"--backbone {wanted}: none of the members {', '.join(members)} is of that family")
         if not found:
             check_name(wanted)
-            found = [re.sub(r"\W", "_", wanted)]
+            found = [_new_name(wanted, members)]
             members.setdefault(found[0], _member_keys(layer) | {"backbone": wanted})
         picked += found
     return list(dict.fromkeys(picked)), layer | {"members": members}
+
+
+def _new_name(backbone: str, members: dict[str, Layer]) -> str:
+    """Two folders or repositories may end in the same name."""
+    stem = re.sub(r"\W", "_", short_name(backbone))
+    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    return next(name for name in names if name not in members)
 
 
 def _is(backbone: str, wanted: str) -> bool:

@@ -100,5 +100,6 @@ def test_a_gpu_is_preferred_and_bfloat16_is_never_emulated(monkeypatch, capabili
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80"])
     monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
     assert (choose_device().target.type, choose_device().dtype) == ("cuda", dtype)
