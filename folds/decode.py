@@ -38,6 +38,8 @@ Made = TypeVar("Made")
 # Pillow warns at its limit and refuses at twice that.
 Image.MAX_IMAGE_PIXELS = MOST_PIXELS // 2
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+# In one block, a large image's memory goes back to the system when it is freed. Small blocks stay with their thread.
+Image.core.set_block_size(2**30)
 # Generators store their whole workflow in a PNG's text.
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 

@@ -14,9 +14,15 @@ END = b"\xff\xd9"
 START_OF_SCAN, STARTS_OF_FRAME = 0xDA, (0xC0, 0xC1, 0xC2)
 # Within a scan, 0xFF is followed by a zero or by a restart marker.
 MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+# More than one group of blocks can take, since its first blocks may lie outside the picture.
+FILLER_BYTES = 4096
 RESTARTS = [bytes([0xFF, 0xD0 + number]) for number in range(8)]
-# Made-up scan data, with restart markers in case the file stops just before one.
-FILLERS = [data + data.join(RESTARTS) + data for data in (bytes(64), bytes(range(1, 255, 3)))]
+# Made-up scan data. It has restart markers in case the file stops just before one, and starts at different ones,
+# since a decoder skips data if the marker is a little ahead of the one that it expects.
+FILLERS = [
+    data + data.join(RESTARTS[first:] + RESTARTS[:first]) + data
+    for first, data in [(0, b"\xaa" * FILLER_BYTES), (3, b"\x6d" * FILLER_BYTES), (6, b"\xf3" * FILLER_BYTES)]
+]
 
 
 def with_end_marker(content: bytes) -> bytes | None:
