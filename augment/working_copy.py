@@ -9,7 +9,9 @@ from augment.equalise import JPEG_GRID, Equaliser
 from augment.operations import resize
 
 # A working copy has about as many pixels as a square of this side.
-SIDE = 2048
+SIDE = 1536
+# An equaliser's square is used as it is up to this side, which is the height of a 4K frame.
+MOST_SQUARE_SIDE = 2160
 STRIP_ROWS = 256
 
 
@@ -23,7 +25,7 @@ class WorkingCopies:
     @property
     def squares_are_large(self) -> bool:
         """Whether the equaliser itself would make large images. Then the working copy is cut from its square."""
-        return self.equaliser.side**2 > self.most_pixels
+        return self.equaliser.side > MOST_SQUARE_SIDE
 
     def needed(self, pixels: int) -> bool:
         return pixels > self.most_pixels or self.squares_are_large

@@ -19,7 +19,15 @@ from folds.messages import first_sentence
 from models.checkpoints import read_checkpoint
 from models.embedding import ConvNextEmbedding, VitEmbedding
 from models.pooling import Tap
-from models.sources import FOLDER_PREFIX, HUB_PREFIX, for_timm, hub_failure, is_external, read_config, short_name
+from models.sources import (
+    FOLDER_PREFIX,
+    HUB_PREFIX,
+    hub_failure,
+    is_external,
+    read_config,
+    short_name,
+    weights_in_folder,
+)
 from models.stages import Stage, Unsplit, UnsplitEmbedder
 
 FAMILIES = ("efficientnet", "convnext", "vit")
@@ -132,6 +140,8 @@ def load_backbone(
     """
     options: dict[str, Any] = {"img_size": size} if backbone.fixed_size else {}
     outline = backbone.outline()
+    if start is True and backbone.name.startswith(FOLDER_PREFIX):
+        start = str(weights_in_folder(backbone.name))
     if isinstance(start, str):
         options |= {"num_classes": 0, "state_dict": read_checkpoint(start, outline)}
     stages: list[Stage] | Unsplit
@@ -197,7 +207,7 @@ def _create(backbone: Backbone, start: bool | str, options: dict[str, Any]) -> A
     try:
         if start is True and backbone.config:
             # Whole first: once a model has no classifier, timm leaves any missing tensor at its random start.
-            options = options | {"state_dict": timm.create_model(for_timm(name), pretrained=True).state_dict()}
+            options = options | {"state_dict": timm.create_model(name, pretrained=True).state_dict()}
         return backbone.create(bool(start), **options)
     except Exception as error:  # the hub's client, its HTTP library and timm each raise their own kinds
         cause = first_sentence(error)
@@ -205,6 +215,4 @@ def _create(backbone: Backbone, start: bool | str, options: dict[str, Any]) -> A
             raise ValueError(f"the weights {start} do not fit {name} ({cause})") from error
         if not start:
             raise ValueError(f"cannot build {name} ({cause})") from error
-        if name.startswith(FOLDER_PREFIX):
-            raise OSError(f"cannot load the weights of {name} ({cause})") from error
         raise OSError(f"cannot get the pretrained weights of {name} {hub_failure(error)}") from error

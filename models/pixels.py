@@ -1,6 +1,7 @@
 """From files to squares of pixels. Every view has a seed of its own, so threads, order and caching change nothing."""
 
 import functools
+import threading
 import zlib
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple, Self
@@ -70,6 +71,7 @@ class Images:
         self.files, self.seed, self.equaliser, self.digests = files, seed, equaliser, digests
         self.copies = WorkingCopies(equaliser, LARGE_PIXELS)
         self.pixel_counts = np.zeros(len(files), np.int64)  # 0 until the header is read
+        self.loading = [threading.Lock() for _ in range(64)]
         # A decoded image never spills, since its own file is quicker to read than a copy.
         self.decoded, self.squares = PixelCache(memory // 2), PixelCache(memory // 2, disk)
         self.later_tests: set[Way] = set()
@@ -89,7 +91,10 @@ class Images:
             digest = self.digests[row] if self.digests else None
             return with_pixels(self.files[row], lambda pixels: self.copies.make(pixels, native), digest)
 
-        return self._kept((row, native), load) if self._is_large(row) else load()
+        if not self._is_large(row):
+            return load()
+        with self.loading[row % len(self.loading)]:  # several threads take views of one image at the same moment
+            return self._kept((row, native), load)
 
     def equalised(self, row: int, native: bool = False) -> np.ndarray:
         def load() -> np.ndarray:

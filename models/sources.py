@@ -32,9 +32,13 @@ def short_name(name: str) -> str:
     return re.split(r"[:/\\]", name.rstrip("/\\"))[-1]
 
 
-def for_timm(name: str) -> str:
-    """A shell leaves the `~` in `local-dir:~/model` alone."""
-    return FOLDER_PREFIX + str(_folder(name)) if name.startswith(FOLDER_PREFIX) else name
+def weights_in_folder(name: str) -> Path:
+    """Found here, since older releases of timm unpickle a folder's weights, and cannot read safetensors there."""
+    folder = _folder(name)
+    for pattern in ("model.safetensors", "*.safetensors", "*.bin", "*.pth"):
+        if len(files := sorted(folder.glob(pattern))) == 1:
+            return files[0]
+    raise FileNotFoundError(f"backbone {name}: there is no {folder / 'model.safetensors'}; or name a file in `weights`")
 
 
 def read_config(name: str) -> str:
@@ -74,6 +78,7 @@ def hub_failure(error: Exception) -> str:
 
 
 def _folder(name: str) -> Path:
+    """A shell leaves the `~` in `local-dir:~/model` alone."""
     return Path(name.removeprefix(FOLDER_PREFIX)).expanduser()
 
 

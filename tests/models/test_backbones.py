@@ -130,7 +130,7 @@ def test_a_folder_that_is_missing_foreign_or_incomplete_is_refused(tmp_path):
     weights = publish(tmp_path, "test_resnet").state_dict()
     del weights["layer1.0.conv1.weight"]
     safetensors.torch.save_file(weights, tmp_path / "model.safetensors")
-    with pytest.raises(OSError, match="cannot load the weights"):
+    with pytest.raises(ValueError, match=r"they lack layer1\.0\.conv1"):
         build_detector(member(tmp_path), 2, download=True)
 
 

@@ -15,7 +15,7 @@ def cards(monkeypatch):
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda at: capabilities[torch.device(at).index])
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda at: capabilities[getattr(at, "index", at)])
         monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla P100")
         monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: list(builds))
         monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)

@@ -40,7 +40,7 @@ def test_a_4k_image_is_shown_as_it_is(photo):
 def test_a_large_photo_is_shrunk_for_one_member_and_keeps_native_pixels_for_another(photo):
     [shown] = Images([photo], 0).for_testing(0, ["clean"], [WHOLE, NATIVE])
     assert np.abs(shown[WHOLE][0].astype(int) - resize(photo, 32, 32)).max() <= 2
-    assert np.array_equal(shown[NATIVE], NATIVE.view.for_testing(photo[480 : 480 + SIDE, 976 : 976 + SIDE], 32))
+    assert np.array_equal(shown[NATIVE], NATIVE.view.for_testing(photo[736 : 736 + SIDE, 1232 : 1232 + SIDE], 32))
 
 
 @pytest.mark.parametrize("equaliser", [Equaliser(), Equaliser(512, "crop", 90), Equaliser(3008, "shrink", 90)])
@@ -57,7 +57,7 @@ def test_training_validation_and_inference_see_one_small_copy(photo, equaliser):
 
 
 @pytest.mark.parametrize(
-    "equaliser", [Equaliser(side, fit) for side in (700, 2900, 3008) for fit in ("crop", "shrink")], ids=str
+    "equaliser", [Equaliser(side, fit) for side in (700, 2100, 3008) for fit in ("crop", "shrink")], ids=str
 )
 def test_equalising_a_working_copy_shows_the_same_part_of_the_photo(photo, equaliser):
     copies = WorkingCopies(equaliser, memory.LARGE_PIXELS)
