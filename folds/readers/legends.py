@@ -32,7 +32,7 @@ DESCRIPTIONS = {".md", ".txt", ".json", ".yaml", ".yml"}
 NAMES = re.compile(r"""(?:names|classes)['"]?\s*[:=]\s*\[\s*['"]?(\w+)['"]?\s*,\s*['"]?(\w+)['"]?\s*\]""")
 TWO_WORDS = re.compile(r"\A\W*([A-Za-z]+)\W+([A-Za-z]+)\W*\Z")
 NUMBER_FIRST = re.compile(r"(?P<number>\d+)\s*(?:->|[-:=,.\s])\s*(?P<name>\D.*)")
-NAME_FIRST = re.compile(r"(?P<name>.*\S)\s*(?:->|[:=,\s])\s*(?P<number>\d+)")
+NAME_FIRST = re.compile(r"(?P<name>.*?\S)\s*(?:->|[:=,\s])\s*(?P<number>\d+)")
 
 
 def legends_beside(table: Path) -> list[Legend]:
@@ -54,7 +54,7 @@ def read_legend(file: Path) -> Legend | None:
         # Any other such file is then tried as a table of images, which names the cause.
         is_a_list = file.suffix.lower() == ".txt" and not words & {"label", "labels"}
         return Legend(file, {}, str(error)) if is_a_list else None
-    names = {label_key(number): name.strip(" :=,") for number, name in pairs}
+    names = {label_key(number): name for number, name in pairs}
     is_one_to_one = len(set(names.values())) == len(pairs) > 1
     if not is_one_to_one or any(is_code(name) or is_file_name(name) for name in names.values()):
         return None

@@ -55,17 +55,11 @@ def test_the_robustness_table_follows_from_the_per_image_scores(cli, detection, 
     assert (at_zero["fpr"], at_zero["fnr"]) == (1, 0)
 
 
-def test_attribution_is_evaluated_per_generator_and_recalibrated(cli, attribution, attribution_run, tmp_path):
-    cli(
-        "evaluate",
-        attribution / "Data/training.csv",
-        "--run",
-        attribution_run,
-        "--condition",
-        "screenshot",
-        "--output",
-        tmp_path,
-    )
+def test_attribution_is_evaluated_per_generator_and_recalibrated(cli, draw, attribution_run, tmp_path):
+    held = tmp_path / "held"
+    for number in range(30):
+        draw(held / str(number % 3) / f"{number}.png", 500 + number, number % 3)
+    cli("evaluate", held, "--run", attribution_run, "--condition", "screenshot", "--output", tmp_path)
     table = pd.read_csv(tmp_path / "robustness.csv")
     assert set(table["generator"]) == {"all", "Red", "'=Green $x^$", "Blue"} and table["recall"].min() > 0.8
     cli("calibrate", tmp_path / "predictions.csv", "--output", tmp_path / "own.json")

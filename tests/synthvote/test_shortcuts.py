@@ -97,9 +97,10 @@ def test_an_equalised_vote_is_fitted_on_views_as_inference_meets_them(cli, scene
     assert fitted_after_scrambling(as_given=True)[0][0] != before[0][0]
 
 
-def test_attribution_only_reports_a_shortcut(cli, scene, tiny, tmp_path):
+def test_a_shortcut_between_generators_is_only_reported(cli, scene, tiny, tmp_path):
     data = planted(tmp_path / "data", scene, "wider", count=20)
     shutil.move(planted(tmp_path / "more", scene, "jpeg", count=20) / "real", data / "third")
+    (data / "real").rename(data / "first")
     printed = cli("train", data, "--run", tmp_path / "run", "--recipe", tiny, *ONE_MEMBER, "--fold", 0).out
     assert "size (AUC" in printed and "only reported" in printed and not read(tmp_path / "run/run.json")["equaliser"]
 

@@ -82,7 +82,7 @@ def test_evaluate_scores_the_test_split_under_every_condition(cli, detection, de
     clean, *others = (part["auc"] for part in score["conditions"].values())
     assert (score["images"], score["trained_on"], len(others)) == (16, 0, 18)
     assert score["final_score"] == pytest.approx(clean / 2 + np.mean(others[:14]) / 2)
-    assert "60 of these images were trained on" in cli("evaluate", detection / "train", "--run", detection_run).out
+    assert cli("evaluate", detection / "train", "--run", detection_run, status=1).refuses("all 60 images")
 
 
 def test_random_labels_on_twice_present_images_score_near_chance(cli, draw, tmp_path):
