@@ -82,13 +82,6 @@ def with_image(source: Path | bytes | Image.Image, use: Callable[[Image.Image], 
         return few_at_a_time(image.width * image.height, work)
 
 
-@contextlib.contextmanager
-def opened(source: Path | bytes | Image.Image) -> Iterator[Image.Image]:
-    """The first frame, loaded. Whatever goes wrong with it in the block is an OSError that names it."""
-    with _named_errors(source), _open(source) as image:
-        yield _load(image, source)
-
-
 def count_pixels(source: Source) -> int:
     """From the header alone; 0 if there is none to read."""
     if isinstance(source, np.ndarray):

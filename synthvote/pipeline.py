@@ -15,7 +15,7 @@ from synthvote.inference.stage import Submission, infer
 from synthvote.practice import write_practice_images
 from synthvote.run_folder import RunFolder
 from synthvote.training.planning import Plan, Request
-from synthvote.training.stage import start_job, train
+from synthvote.training.stage import noting_changed_images, start_job, train
 from synthvote.voting.stage import tune
 
 
@@ -38,7 +38,9 @@ def run_all(run: RunFolder, request: Request, submission: Submission | None) -> 
     if clock and everyone().size > 1:
         raise ValueError("--budget plans for one process; under torchrun, choose a recipe")
     if clock:
-        spend(start_job(run, request, check_submission), clock)
+        job = start_job(run, request, check_submission)
+        with noting_changed_images(job.plan):
+            spend(job, clock)
     else:
         train(run, request, check_submission)
     if everyone().leads:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from augment.equalise import Equaliser
-from folds.decode import decode
+from augment.working_copy import WorkingCopies
+from folds.decode import with_pixels
+from folds.memory import LARGE_PIXELS
 from folds.shortcuts import DIMENSIONS, JPEG_HISTORY
 from folds.workers import prepare
 from models.probe import Probe
@@ -43,11 +44,12 @@ def choose_equaliser(rows: pd.DataFrame, flagged: Collection[str], probe: Callab
 def _leaves_least(ways: list[Equaliser], sample: pd.DataFrame, probe: Probe) -> Equaliser:
     """Larger images may show the same scenes more finely, or more of a scene. Only trying tells which."""
 
-    def show_each(file: Path) -> list[np.ndarray]:
-        image = decode(file)
-        return [probe.show(way(image)) for way in ways]
+    copies = [WorkingCopies(way, LARGE_PIXELS) for way in ways]
 
-    [shown] = prepare(show_each, [sample["file"].tolist()], ahead=0)
+    def show_each(image: np.ndarray) -> list[np.ndarray]:
+        return [probe.show(each.equalise(each.make(image, native=False))) for each in copies]
+
+    [shown] = prepare(lambda file: with_pixels(file, show_each), [sample["file"].tolist()], ahead=0)
     is_first = (sample["label"] == sample["label"].iloc[0]).to_numpy()
     aucs = np.array([binary_auc(is_first, probe.scores(squares, is_first)) for squares in zip(*shown, strict=True)])
     return ways[int(np.argmin(aucs.clip(min=0.5) + CLEARLY_LESS * np.arange(len(ways))))]

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from PIL import Image
 from tqdm import tqdm
 
-from folds.decode import decode
+from folds.decode import with_pixels
 from folds.manifest import Hints
 from folds.shortcuts import DIMENSIONS, JPEG_HISTORY
 from folds.workers import in_batches, prepare
@@ -43,7 +44,10 @@ def write_matched_copy(data: Path, output: Path, hints: Hints, seed: int, recipe
     with staged(output) as draft:
 
         def write(job: tuple[Path, str]) -> None:
-            Image.fromarray(equaliser.square(decode(job[0]))).save(draft / job[1], quality=equaliser.quality)
+            def save(image: np.ndarray) -> None:
+                Image.fromarray(equaliser.square(image)).save(draft / job[1], quality=equaliser.quality)
+
+            with_pixels(job[0], save)
 
         (draft / "images").mkdir(parents=True)
         batches = in_batches(list(zip(rows["file"], paths, strict=True)), 64)

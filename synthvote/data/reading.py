@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
+import PIL
 
 from folds.classes import Classes
 from folds.dataset import Dataset, read_test_set, read_training_set
@@ -42,7 +43,11 @@ def _scan(files: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
     """Parts that took long are kept in the user's cache, so that the next command decodes only those that changed."""
     tables, failures = [], []
     for number, part in enumerate(in_batches(files, SCANNED_AT_ONCE)):
-        kept = user_folder("cache") / "scans" / digest(" ".join([__version__, *map(file_stamp, part)]).encode())
+        kept = (
+            user_folder("cache")
+            / "scans"
+            / digest(" ".join([__version__, PIL.__version__, *map(file_stamp, part)]).encode())
+        )
         try:
             traits = pd.read_parquet(kept)
         except (OSError, ValueError):

@@ -87,7 +87,10 @@ def _copy(files: list[Path], run: RunFolder, bundle: RunFolder) -> None:
 
 def _for_scoring(record: dict[str, Any], names: list[str]) -> dict[str, Any]:
     trained = record["recipe"]["members"]
-    members = {name: trained[name] | {"weights": without_path(trained[name]["weights"])} for name in names}
+    members = {
+        name: trained[name] | {key: without_path(trained[name][key]) for key in ("backbone", "weights")}
+        for name in names
+    }
     kept = {key: record[key] for key in ("classes", "equaliser", "second_folds", "folds_digest", "versions")}
     data = {key: record["data"][key] for key in ("images", "hints")}
     recipe = record["recipe"] | {"members": members, "upgrades": {}}

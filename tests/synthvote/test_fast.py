@@ -71,12 +71,14 @@ def test_int8_is_close_and_blind_to_a_loud_neighbour(dtype):
 
 
 def test_inference_holds_only_a_few_images_at_once(detection, detection_run, monkeypatch):
-    from folds.decode import decode
+    from folds.decode import with_pixels
 
     engine, decoded, waiting = synthvote.load(detection_run), [], []
     score = engine._probabilities
     monkeypatch.setattr("models.inference.MOST_VIEWS", 4)
-    monkeypatch.setattr("models.pixels.decode", lambda file: decoded.append(file) or decode(file))
+    monkeypatch.setattr(
+        "models.pixels.with_pixels", lambda file, *rest: decoded.append(file) or with_pixels(file, *rest)
+    )
     monkeypatch.setattr(
         engine, "_probabilities", lambda shown: waiting.append(len(decoded) - 4 * len(waiting)) or score(shown)
     )
