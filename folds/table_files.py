@@ -24,6 +24,8 @@ from folds.words import FLAGS, is_plain
 
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 20
+# How a spreadsheet's last row may begin.
+TOTALS = {"total", "totals", "grandtotal", "sum"}
 # A row of cells, with its line in the file.
 Line = tuple[int, list[str]]
 
@@ -131,6 +133,8 @@ def _with_header(file: Path, separator: str, lines: list[Line]) -> Table:
         lines = lines[1:]
     # Tables that were joined by hand keep their headers.
     lines = [(line, row) for line, row in lines if row[: len(header)] != header]
+    if lines[1:] and column_key(lines[-1][1][0]).rstrip(":") in TOTALS:
+        lines.pop()
     if not lines:
         raise NoRows(f"{file} has a header but no rows")
     for line, row in lines:

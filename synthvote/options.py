@@ -38,7 +38,9 @@ Views = Annotated[
 ]
 Like = Annotated[Path | None, Option(metavar="SAMPLE", help="Copy this sample submission's columns, ids and order.")]
 Values = Annotated[Literal["labels", "probabilities"] | None, Option(help="Default: what the run's metric takes.")]
-Fast = Annotated[bool, Option("--fast", help="Take the speed-ups that cost at most a point of score; prints the cost.")]
+Fast = Annotated[
+    bool, Option("--fast", help="Take the speed-ups that cost about a point of score at most; prints the cost.")
+]
 Guests = Annotated[bool, Option("--with-guests/--without-guests", help="Blend in predictions from `add`.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
 Images = Annotated[Path, Argument(metavar="IMAGES", help="A folder, a table of paths, shards, a zip, or one image.")]

@@ -29,7 +29,7 @@ except ModuleNotFoundError as error:
 MOST_DIFFERENCE = 0.01
 STEPS = [
     "Decode the first frame, apply its EXIF rotation, lay transparency on white, and convert to 8-bit sRGB.",
-    "Above 9 million pixels, shrink the image to about 1536 x 1536 pixels in area or, for crops, keep its central 1536 px.",
+    "Above 9 million pixels, shrink the image to the area of a 1536 px square or, for crops, keep its central 1536 px.",
     "If `equaliser` has a `side`, take the central square and resize it to that side. With `fit` shrink it is the "
     "largest square; with crop it has at most that side, and starts on a multiple of 16 px. "
     "If it has a `quality`, encode and decode as JPEG 4:2:0.",

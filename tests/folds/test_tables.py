@@ -10,6 +10,7 @@ CLEAN = "id,path,label\n007,a.png,NA\nNone,b c.png,real\n"
     "text",
     [
         CLEAN,
+        CLEAN + "Total,,2\n",
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t"),
