@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from folds.check.task import Understanding, Unsettled, understand, understand_as
+from folds.check.other_sets import understand_as
+from folds.check.task import Understanding, Unsettled, understand
 from folds.classes import Classes
 from folds.duplicates import number_copies
 from folds.manifest import NO_HINTS, Hints

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from folds import tables
-from folds.check.task import understand, understand_as
+from folds.check.other_sets import understand_as
+from folds.check.task import understand
 from folds.classes import REAL_OR_AI, Classes
 from folds.manifest import NO_HINTS, NONE, Hints, Manifest
 from folds.messages import some

@@ -1,6 +1,6 @@
 """The task and the classes, from what the labels mean and what the user says; never from how many there are."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -23,7 +23,7 @@ class Understanding:
 
 
 class Unsettled(ValueError):
-    """Nothing says which of two classes is real. `open` has them as they are, for whoever need not know."""
+    """Nothing says which of two classes is real. `unsettled` has them as they are, for whoever need not know."""
 
     def __init__(self, message: str, unsettled: Understanding) -> None:
         super().__init__(message)
@@ -36,7 +36,7 @@ def understand(manifest: Manifest, hints: Hints) -> Understanding:
         raise ValueError("--ai-class and --real-class are for detection, so they do not go with --task attribution")
     weighed = weigh(manifest, hints)
     if hints.real_classes:
-        return _with_real_classes(weighed, hints)
+        return with_real_classes(weighed, hints)
     order = list(weighed.names)
     if len(order) < 2:
         has_generators = weighed.manifest.rows["generator"].nunique() > 1
@@ -45,79 +45,23 @@ def understand(manifest: Manifest, hints: Hints) -> Understanding:
     if len(order) > 2:
         return _of_many(weighed, hints)
     try:
-        real, evidence = _real_of_two(weighed, hints)
+        real, evidence = real_of_two(weighed, hints)
     except ValueError as error:
         if hints.ai_class:
             raise
         if hints.task != "attribution":
-            raise Unsettled(str(error), _understood(weighed, [], str(error))) from None
+            raise Unsettled(str(error), with_classes(weighed, [], str(error))) from None
         real, evidence = [], "--task"
     if hints.task == "attribution":
-        return _attribution_of_two(weighed, real, evidence)
-    return _understood(weighed, real, evidence)
+        return attribution_of_two(weighed, real, evidence)
+    return with_classes(weighed, real, evidence)
 
 
-def understand_as(manifest: Manifest, classes: Classes, hints: Hints) -> Understanding:
-    """Of a test set, in the terms of a run's classes. Its own words outrank the way in which the run was numbered."""
-    weighed = weigh(manifest, hints)
-    evidence = " and ".join(weighed.origins) or "the run's own labels"
-    if classes.detection and _names_its_real_classes(weighed, hints):
-        understood = _with_real_classes(weighed, hints, must_occur=False)
-        sides = {label: int(index in understood.classes.ai) for index, label in enumerate(understood.classes.labels)}
-        weighed, evidence = replace(weighed, manifest=understood.manifest), understood.evidence
-    elif classes.detection:
-        sides = _sides(weighed, classes, hints)
-        evidence = "--ai-class" if hints.ai_class else evidence
-    else:
-        if hints.task == "attribution" and len(weighed.names) == 2 and Meaning.REAL in weighed.meanings.values():
-            manifest = _attribution_of_two(weighed, *_real_of_two(weighed, hints)).manifest
-            weighed = Weighed(manifest, {label: label for label in manifest.rows["label"].unique()}, {}, [])
-        sides = {label: index for label, name in weighed.names.items() if (index := classes.spelt(name)) is not None}
-    rows = weighed.manifest.rows
-    unknown = [label for label in rows["label"].unique() if label not in sides]
-    indices = sides | dict(zip(unknown, classes.encode(unknown, manifest.source).tolist(), strict=True))
-    labels = rows["label"].map({label: classes.labels[index] for label, index in indices.items()})
-    generators = _generators(weighed) if len(indices) > len(classes) else rows["generator"]
-    return Understanding(weighed.manifest.with_columns(label=labels, generator=generators), classes, evidence)
-
-
-def class_names(manifest: Manifest, hints: Hints) -> tuple[Manifest, dict[str, str]]:
-    """For a source that is to join others, and may have only one class: names that hold without its table."""
-    weighed = weigh(manifest, hints)
-    names = dict(weighed.names)
-    if len(names) == 2 and all(map(is_code, names)) and (weighed.meanings or weighed.doubt):
-        classes = _understood(weighed, *_real_of_two(weighed, hints)).classes
-        names = dict(zip(classes.labels, classes.names, strict=True))
-    elif len(names) == 1:
-        [(label, name)], said = names.items(), next(iter(weighed.meanings.values()), None)
-        names[label] = ("ai" if said.is_ai else "real") if said and _misleads(name, said.is_ai) else name
-    return weighed.manifest, names
-
-
-def _names_its_real_classes(weighed: Weighed, hints: Hints) -> bool:
-    """Not so for another set, which says real and AI in its own way."""
-    says_it = all(label in weighed.meanings or label_key(label) in FLAGS for label in weighed.names)
-    return bool(hints.real_classes) and (bool(_named(weighed, hints.real_classes)) or not says_it)
-
-
-def _sides(weighed: Weighed, classes: Classes, hints: Hints) -> dict[str, int]:
-    """0 for real and 1 for AI, for the labels of a test set that words explain."""
-    order = list(weighed.names)
-    if not hints.ai_class and all(not is_code(label) and classes.spelt(label) is not None for label in order):
-        return {}
-    if len(order) == 2 and (weighed.meanings or hints.ai_class):
-        real = _real_of_two(weighed, hints)[0]
-        return {label: int(label not in real) for label in order}
-    has_real = Meaning.REAL in weighed.meanings.values()
-    meanings = (dict.fromkeys(order, Meaning.AI) if has_real else {}) | weighed.meanings
-    return {label: int(said.is_ai) for label, said in meanings.items()}
-
-
-def _real_of_two(weighed: Weighed, hints: Hints) -> tuple[list[str], str]:
+def real_of_two(weighed: Weighed, hints: Hints) -> tuple[list[str], str]:
     """The real class, or none if both are generators; and the evidence."""
     order, source, origins = list(weighed.names), weighed.manifest.source, " and ".join(weighed.origins)
     if hints.ai_class:
-        if len(ai := _named(weighed, [hints.ai_class])) != 1:
+        if len(ai := labels_named(weighed, [hints.ai_class])) != 1:
             raise ValueError(f"--ai-class {hints.ai_class!r} is not a class of {source}, which has {some(order)}")
         return [label for label in order if label not in ai], "--ai-class"
     said = [weighed.meanings.get(label) for label in order]
@@ -145,7 +89,7 @@ def _of_many(weighed: Weighed, hints: Hints) -> Understanding:
         raise ValueError(f"--ai-class is for two classes, and {source} has {len(names)}; use --real-class")
     evidence = " and ".join(weighed.origins)
     if hints.task != "detection":
-        return _understood(weighed, real, evidence)
+        return with_classes(weighed, real, evidence)
     if not real:
         raise ValueError(
             f"{source}: none of {some(names.values(), 12)} says that it is real; name it with --real-class"
@@ -153,10 +97,10 @@ def _of_many(weighed: Weighed, hints: Hints) -> Understanding:
     return _real_against_the_rest(weighed, weighed.manifest.rows["label"].isin(real), evidence, hints)
 
 
-def _attribution_of_two(weighed: Weighed, real: list[str], evidence: str) -> Understanding:
+def attribution_of_two(weighed: Weighed, real: list[str], evidence: str) -> Understanding:
     """Real against AI becomes attribution by the AI images' generators. Two bare numbers are two generators."""
     if not real or evidence == BY_CONVENTION:
-        return _understood(weighed, [], evidence if weighed.meanings else "--task")
+        return with_classes(weighed, [], evidence if weighed.meanings else "--task")
     rows, source = weighed.manifest.rows, weighed.manifest.source
     is_real = rows["label"].isin(real)
     generators = rows["generator"][~is_real]
@@ -165,14 +109,14 @@ def _attribution_of_two(weighed: Weighed, real: list[str], evidence: str) -> Und
     labels = rows["generator"].where(~is_real, "real")
     spelling = spell_alike(labels.unique(), source)
     manifest = weighed.manifest.with_columns(label=labels.map(spelling))
-    return _understood(Weighed(manifest, {label: label for label in spelling.values()}, {}, []), ["real"], evidence)
+    return with_classes(Weighed(manifest, {label: label for label in spelling.values()}, {}, []), ["real"], evidence)
 
 
-def _with_real_classes(weighed: Weighed, hints: Hints, must_occur: bool = True) -> Understanding:
+def with_real_classes(weighed: Weighed, hints: Hints, must_occur: bool = True) -> Understanding:
     """A name is that of a class or, failing that, of a source within one. It is never that of any other folder."""
     rows, order = weighed.manifest.rows, list(weighed.names)
-    named = _named(weighed, hints.real_classes)
-    sources = {label_key(name) for name in hints.real_classes if not _named(weighed, [name])}
+    named = labels_named(weighed, hints.real_classes)
+    sources = {label_key(name) for name in hints.real_classes if not labels_named(weighed, [name])}
     source_keys = rows["generator"].map({name: label_key(name) for name in rows["generator"].unique()})
     if must_occur and (absent := sorted(sources - set(source_keys))):
         names = dict.fromkeys([*weighed.names.values(), *rows["generator"][rows["generator"] != ""]])
@@ -180,7 +124,7 @@ def _with_real_classes(weighed: Weighed, hints: Hints, must_occur: bool = True) 
     of_sources = source_keys.isin(sources)
     if not named and len(order) == 2 and all(map(is_code, order)) and of_sources.any():
         # The table knows every image's class, so the source only shows which number stands for real.
-        return _understood(weighed, [rows["label"][of_sources].mode()[0]], "--real-class")
+        return with_classes(weighed, [rows["label"][of_sources].mode()[0]], "--real-class")
     real = [label for label in order if label in named or weighed.meanings.get(label) is Meaning.REAL]
     is_real = rows["label"].isin(named if len(order) == 2 and named else real) | of_sources
     if must_occur and is_real.all():
@@ -191,23 +135,23 @@ def _with_real_classes(weighed: Weighed, hints: Hints, must_occur: bool = True) 
 def _real_against_the_rest(weighed: Weighed, is_real: pd.Series, evidence: str, hints: Hints) -> Understanding:
     labels = is_real.map({True: "real", False: "ai"})
     manifest = weighed.manifest.with_columns(
-        label=labels, generator="" if hints.says("generator", NONE) else _generators(weighed)
+        label=labels, generator="" if hints.says("generator", NONE) else merged_generators(weighed)
     )
     return Understanding(manifest, Classes(["real", "ai"], ["real", "ai"], [0]), evidence)
 
 
-def _generators(weighed: Weighed) -> pd.Series:
+def merged_generators(weighed: Weighed) -> pd.Series:
     """Where classes are merged into real and AI, they live on as generators."""
     rows = weighed.manifest.rows
     return rows["generator"].where(rows["generator"] != "", rows["label"].map(weighed.names))
 
 
-def _named(weighed: Weighed, names: list[str]) -> list[str]:
+def labels_named(weighed: Weighed, names: list[str]) -> list[str]:
     keys = set(map(label_key, names))
     return [label for label, name in weighed.names.items() if keys & {label_key(label), label_key(name)}]
 
 
-def _understood(weighed: Weighed, real: list[str], evidence: str) -> Understanding:
+def with_classes(weighed: Weighed, real: list[str], evidence: str) -> Understanding:
     labels = list(weighed.names)
     if len(labels) == 2 and real:
         labels.sort(key=lambda label: label not in real)
@@ -217,7 +161,7 @@ def _understood(weighed: Weighed, real: list[str], evidence: str) -> Understandi
     return Understanding(weighed.manifest, Classes(labels, names, sorted(map(labels.index, real))), evidence)
 
 
-def _misleads(name: str, is_ai: bool) -> bool:
+def misleads(name: str, is_ai: bool) -> bool:
     """`1` for the real class would mislead anyone who reads a report."""
     said = meaning(name)
     return said.is_ai != is_ai if said else is_code(name) and FLAGS.get(label_key(name), True) != is_ai

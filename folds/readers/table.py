@@ -65,7 +65,12 @@ class TableReader:
                 return self._located(table, column, label_columns, place, named_for)
         for column in path_columns:
             if frames := with_a_row_per_frame(table, column, lambda: self.finder.images(self.finder.top)):
-                return self._located(frames, len(table.header), label_columns, Place(self.finder.top), named_for)
+                manifest = self._located(frames, len(table.header), label_columns, Place(self.finder.top), named_for)
+                framed = set(frames.lines)
+                lacking = [
+                    name for name, line in zip(table.cells(column), table.lines, strict=True) if line not in framed
+                ]
+                return manifest.noting_files(lacking, "videos of which no frame is found")
         return None
 
     def _located(self, table: Table, column: int, label_columns: list[int], place: Place, named_for: str) -> Manifest:

@@ -12,7 +12,7 @@ import pandas as pd
 from huggingface_hub import HfApi
 from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 
-from folds.check.task import class_names
+from folds.check.other_sets import class_names
 from folds.decode import IMAGE_SUFFIXES
 from folds.manifest import Hints
 from folds.messages import first_sentence, some
