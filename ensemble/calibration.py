@@ -7,7 +7,7 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 
 from ensemble.vote import safe_log
-from submissions.metrics import Metric, Predictions
+from submissions.metrics import Metric, Predictions, f1
 
 TEMPERATURES = 0.2, 50
 MIXTURE_STEPS = 100
@@ -74,7 +74,7 @@ def fit_thresholds(rows: Predictions, metric: Metric, prior: np.ndarray) -> list
     """What theory gives for calibrated probabilities; a search would mostly fit noise."""
     if metric.name == "balanced_accuracy":
         return prior.tolist()
-    if metric.name == "f1" and rows.classes == 2:
+    if metric.compute is f1 and rows.classes == 2:
         # The best threshold for F1 is half the best F1.
         tries = [replace(rows, decision=(rows.probabilities[:, 1] > cut).astype(int)) for cut in np.arange(1, 11) / 20]
         threshold = max(0.01, *(metric(attempt) / 2 for attempt in tries))

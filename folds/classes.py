@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from folds.messages import some
-from folds.words import is_surely_real, label_key, says_ai
+from folds.words import FLAGS, is_surely_real, label_key, says_ai
 
 NO_LABEL = {"nan", "n/a", "#n/a", "null"}
 
@@ -38,6 +38,14 @@ class Classes:
     @property
     def ai(self) -> list[int]:
         return [index for index in range(len(self)) if index not in self.real]
+
+    @property
+    def one_is_real(self) -> bool:
+        return self.detection and FLAGS.get(label_key(self.labels[0])) is True
+
+    def are_those_of(self, other: "Classes") -> bool:
+        """Names are only for people, so they may differ."""
+        return (self.labels, self.detection) == (other.labels, other.detection)
 
     @property
     def values(self) -> list[str] | list[int] | list[bool]:

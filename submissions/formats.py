@@ -37,6 +37,7 @@ class Form:
     holds: Values
     separator: str = ","
     for_people: bool = False
+    scores_real: bool = False
 
     def fill(self, probabilities: np.ndarray, decisions: np.ndarray, without: Collection[int] = ()) -> str:
         """The file's text. Raises rather than hand in a missing, repeated or non-finite row."""
@@ -103,8 +104,8 @@ def rewrite_form(output: Path, saved: Sheet, classes: Classes, as_labels: bool) 
     replaced = as_labels and label is None
     answers = {column: (_one_hot if replaced else _probability)([index]) for index, column in enumerate(by_class)}
     if score is not None:
-        yes = classes.real if saved.asks(score) is Meaning.REAL else classes.ai
-        as_answer = _one_hot(yes) if saved.asks(score) else _label(classes.labels)
+        yes = classes.real if saved.asks(score, classes) is Meaning.REAL else classes.ai
+        as_answer = _one_hot(yes) if saved.asks(score, classes) else _label(classes.labels)
         answers[score] = as_answer if replaced else _probability(yes)
     if label is not None:
         answers[label] = _label(classes.labels)
@@ -118,6 +119,7 @@ def _like(suffix: str, sample: Sheet, images: Manifest, classes: Classes, values
     locations = [legible(file.absolute().as_posix()) for file in images.rows["file"]]
     names = images.rows["id"].tolist(), images.rows["path"].tolist(), locations
     chosen = match(sample.ids, table.file, *names, among=images.source)
+    scores_real = False
     if columns := sample.class_columns(classes):
         values = asked or "probabilities"
         make = _one_hot if values == "labels" else _probability
@@ -128,12 +130,15 @@ def _like(suffix: str, sample: Sheet, images: Manifest, classes: Classes, values
         if values == "labels" and not asked and any(re.fullmatch(r"0[.,]\d*[1-9]\d*", cell) for cell in placeholders):
             raise ValueError(f"{table.file} shows probabilities, but this run would write labels; choose with --values")
         answers = {column: _one_answer(sample, column, classes, values)}
-    return Form(suffix, table.header, sample.originals, chosen, answers, values, table.separator)
+        scores_real = values == "probabilities" and sample.asks(column, classes) is Meaning.REAL
+    return Form(
+        suffix, table.header, sample.originals, chosen, answers, values, table.separator, scores_real=scores_real
+    )
 
 
 def _one_answer(sheet: Sheet, column: int, classes: Classes, values: Values) -> Answer:
     """A column such as `is_real` asks a question of its own, however the training set was numbered."""
-    asked, placeholders = sheet.asks(column) if classes.real else None, sheet.table.cells(column)
+    asked, placeholders = sheet.asks(column, classes), sheet.table.cells(column)
     yes = classes.real if asked is Meaning.REAL else classes.ai
     if values == "probabilities":
         return _probability(yes)

@@ -91,7 +91,8 @@ def read_graded(submission: Path, solution_path: Path | None, hints: Hints, any_
     if probabilities.shape[1] < len(classes):  # P(AI), against a solution that names generators
         truth, classes = (~np.isin(truth, classes.real)).astype(int), REAL_OR_AI
     conditions, names = number_conditions([name.lower() or "clean" for name in solution.conditions[order]])
-    answers = [classes.index(cell) for cell in table.cells(table.find(("label",)))] if sheet.is_explained else [None]
+    spelling = (sheet.spelling if classes.detection and not own else None) or classes
+    answers = [spelling.index(cell) for cell in table.cells(table.find(("label",)))] if sheet.is_explained else [None]
     decisions = probabilities.argmax(1) if None in answers else np.array(answers)
     return Graded(Predictions(truth, conditions, groups, probabilities, decisions), classes, names)
 
@@ -146,16 +147,13 @@ def read_probabilities(sheet: Sheet, classes: Classes, any_scale: bool = False) 
         return shares / shares.sum(1, keepdims=True)
     column = sheet.answer_column()
     cells = table.filled(column)
-    if (
-        (asked := sheet.asks(column))
-        and classes.real
-        and all(label_key(cell) in FLAGS or _number(cell) is not None for cell in set(cells))
-    ):
+    asked = sheet.asks(column, classes)
+    if asked and all(label_key(cell) in FLAGS or _number(cell) is not None for cell in set(cells)):
         yes = _numbers(table, column, any_scale, flags=True)
         return np.stack([yes, 1 - yes] if asked is Meaning.REAL else [1 - yes, yes], 1)
     # A sure `1.0` is P(AI), also where the label 1 is real.
     is_a_score = classes.detection and all("." in cell and _number(cell) is not None for cell in set(cells))
-    if is_a_score and tables.column_key(table.header[column]) not in map(tables.column_key, tables.LABEL_COLUMNS):
+    if is_a_score:
         ai = _numbers(table, column, any_scale)
         return np.stack([1 - ai, ai], 1)
     labels = {cell: classes.index(cell) for cell in set(cells)}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pandas as pd
+
 from folds import tables
 from folds.classes import Classes
 from folds.messages import some
@@ -51,9 +53,24 @@ class Sheet:
             return None
         return Classes.by_name(labels, labels) if "pred" in self.table.header else Classes(labels, labels, [])
 
-    def asks(self, column: int) -> Meaning | None:
-        """What 1 stands for in a column such as `is_ai`, `is_real` or `prob_real`."""
-        return meaning(question(self.table.header[column]))
+    def asks(self, column: int, classes: Classes) -> Meaning | None:
+        """What 1 stands for in a column such as `is_ai` or `prob_real`, or in `label` where the label 1 is real."""
+        header = self.table.header[column]
+        is_a_label = tables.column_key(header) in map(tables.column_key, tables.LABEL_COLUMNS)
+        if is_a_label and not question(header) and classes.one_is_real:
+            return Meaning.REAL
+        return meaning(question(header)) if classes.real else None
+
+    @property
+    def spelling(self) -> Classes | None:
+        """How a table from `--explain` numbers real and AI, if its labels and its scores show that 1 is real."""
+        labels, scores = (self.table.find((name,)) for name in ("label", "pred"))
+        if self.own_classes or not self.is_explained or labels is None or scores is None:
+            return self.own_classes
+        rows = pd.DataFrame({"label": self.table.cells(labels), "pred": self.table.cells(scores)})
+        means = pd.to_numeric(rows["pred"], errors="coerce").groupby(rows["label"]).mean()
+        is_reversed = set(means.index) == {"0", "1"} and means["0"] > means["1"]
+        return Classes(["1", "0"], ["real", "ai"], [0]) if is_reversed else None
 
     def class_columns(self, classes: Classes) -> list[int] | None:
         """A column per class, in class order, if the sheet has them."""

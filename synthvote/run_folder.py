@@ -231,8 +231,6 @@ def _remedy(file: Path) -> str:
         member = file.parent if file.name == "trunk.safetensors" else file.parent.parent
         if member.parent.name == "members":
             return RunFolder(member.parent.parent).how_to_train(member.name)
-    if file.name == "validation.npz":
-        return f"delete it and run `synthvote tune --run {shlex.quote(str(file.parent))}`"
     if file.name == "audit.json":
         return f"run `synthvote train DATA --run {shlex.quote(str(file.parent))}`"
     if file.parent.name == "guests" and file.suffix == ".npz":

@@ -156,7 +156,7 @@ def with_classes(weighed: Weighed, real: list[str], evidence: str) -> Understand
     if len(labels) == 2 and real:
         labels.sort(key=lambda label: label not in real)
     names = [weighed.names[label] for label in labels]
-    if len(labels) == 2 and real and all(map(is_code, labels)) and any(map(_misleads, names, (False, True))):
+    if len(labels) == 2 and real and all(map(is_code, labels)) and any(map(misleads, names, (False, True))):
         names = ["real", "ai"]
     return Understanding(weighed.manifest, Classes(labels, names, sorted(map(labels.index, real))), evidence)
 

@@ -17,7 +17,7 @@ def compare(first: RunFolder, second: RunFolder, metric_name: str | None) -> Non
     runs, recipe = (first, second), first.record()["recipe"]
     for run in runs:
         run.refuse_bundle()
-    if first.classes() != second.classes():
+    if not first.classes().are_those_of(second.classes()):
         raise ValueError(f"{first.path} and {second.path} have different classes")
     if recipe["validation"] != second.record()["recipe"]["validation"]:
         raise ValueError(f"{first.path} and {second.path} validate under different conditions")

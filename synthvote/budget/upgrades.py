@@ -128,7 +128,8 @@ def _attempt(spender: Spender, name: str, work: Callable[[], None]) -> bool:
         if kept := spender.run.finished_folds(name):
             say(
                 f"{name} is set aside: {first_sentence(error)}. Its finished folds ({len(kept)} of "
-                f"{spender.plan.recipe.folds}) are kept, and the same command goes on from them"
+                f"{spender.plan.recipe.folds}) are kept, and the same command goes on from them "
+                "(with --force, if it is to replace a submission)"
             )
         else:
             say(f"{name} is given up: {first_sentence(error)}")

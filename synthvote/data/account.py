@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from folds.dataset import Dataset
 from folds.messages import legible, some
-from folds.words import says_ai
 from synthvote.console import say, show_table
 
 MOST_CLASSES_SHOWN = 20
@@ -34,7 +33,7 @@ def _task(dataset: Dataset) -> str:
     if dataset.is_unsettled:
         return f"not settled. {evidence}"
     if classes.detection:
-        upside_down = f". Scores are P(AI), and not P({classes.labels[0]})" if says_ai(classes.labels[0]) else ""
+        upside_down = f". `pred` is P(AI), and not P({classes.labels[0]})" if classes.one_is_real else ""
         return f"detection. {classes.labels[1]!r} is AI, by {evidence}{upside_down}"
     if classes.real:
         real = some(repr(classes.labels[index]) for index in classes.real)

@@ -6,7 +6,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from folds.messages import some
 from synthvote.console import say
 from synthvote.export.archive import is_zip, write_zip
 from synthvote.export.card import as_markdown, make_card
@@ -16,7 +15,7 @@ from synthvote.inference.fast import plan_file
 from synthvote.inference.predictor import Predictor
 from synthvote.run_folder import RunFolder
 from synthvote.voting.scores import TunedVote
-from synthvote.voting.tuned import current_vote, lost_folds
+from synthvote.voting.tuned import current_vote, refuse_lost_folds
 
 OTHER_ARCHIVES = ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"
 
@@ -30,11 +29,7 @@ def export(run: RunFolder, output: Path, onnx: bool = False, fast: bool = False,
     check_writable(output)
     if onnx:
         import synthvote.export.onnx_model  # noqa: F401  before any work, since it is an extra
-    if lost := lost_folds(run):
-        raise FileNotFoundError(
-            f"the vote needs {some(lost)}, which is missing or incomplete; train again, "
-            f"or vote without that member: synthvote tune --run {run.path}"
-        )
+    refuse_lost_folds(run)
     tuned = current_vote(run)
     if "guests" in tuned.ensemble:
         say("Added predictions are no model, so the bundle has the run's own vote")

@@ -104,7 +104,7 @@ def rescore(
     """
     refuse_to_replace(output, force, predictions, rule.calibration)
     own, sheet = rule.read_calibration(), read_sheet(predictions)
-    classes = run.classes() if run else sheet.own_classes or (own.classes if own else REAL_OR_AI)
+    classes = run.classes() if run else sheet.spelling or (own.classes if own else REAL_OR_AI)
     vote: dict[str, Any] = current_vote(run).ensemble if run else {"thresholds": [0.5, 0.5], "named_thresholds": {}}
     # The tables of `evaluate` and `--explain` are always of the run's own vote.
     if guests and "guests" in vote and not sheet.is_explained and not own:
@@ -119,3 +119,5 @@ def rescore(
     write_text(output, form.fill(probabilities, decided))
     called = f"; {(decided == 1).sum():,} are called AI, above {decide.thresholds[1]:.6g}" if classes.detection else ""
     say(f"Wrote {output}: {len(decided):,} rows{called}")
+    if classes is REAL_OR_AI and form.holds == "labels":
+        say("1 is taken for AI; for labels as your own data has them, pass --run")

@@ -107,7 +107,8 @@ def infer(run: RunFolder, submission: Submission, device: str, accept_same: bool
         refuse_to_replace(output, submission.force)
         write_text(output, text)
         rows, seconds = len(files) - len(skipped), time.perf_counter() - started
-        say(f"Wrote {output}: {rows:,} rows of {form.holds}, scored in {duration(seconds)}")
+        holds = "P(real), since 1 stands for real in the sample's column" if form.scores_real else form.holds
+        say(f"Wrote {output}: {rows:,} rows of {holds}, scored in {duration(seconds)}")
     memory.forget()
 
 

@@ -75,7 +75,7 @@ def _difference(other: RunFolder, run: RunFolder) -> str | None:
     ours, theirs = run.folds(), other.folds()
     if not ours["digest"].equals(theirs["digest"]):
         return _other_images(theirs, ours)
-    if run.classes() != other.classes():
+    if not run.classes().are_those_of(other.classes()):
         return f"other classes ({_classes(other)}, not {_classes(run)})"
     for column in ours.columns.intersection(theirs.columns).drop(["id", "path"]):
         if len(ids := ours["id"][ours[column] != theirs[column]]):

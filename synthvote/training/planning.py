@@ -19,7 +19,7 @@ from folds.manifest import NO_HINTS, Hints, inherit
 from folds.shortcuts import find_shortcuts
 from models.device import choose_device
 from models.probe import Probe
-from models.settings import MemberSettings
+from models.settings import DERIVED_KEYS, MemberSettings
 from submissions.metrics import find_metric
 from synthvote.budget.clock import Clock
 from synthvote.data import reading
@@ -101,11 +101,8 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
         recipe = check_recipe(asked, "--set")
     if request.fold is not None and not 0 <= request.fold < recipe.folds:
         raise ValueError(f"--fold {request.fold}: this run has folds 0 to {recipe.folds - 1}")
-    if trained and (run.classes().labels, run.classes().detection) == (
-        dataset.classes.labels,
-        dataset.classes.detection,
-    ):
-        dataset = replace(dataset, classes=run.classes())  # their names are only for people
+    if trained and run.classes().are_those_of(dataset.classes):
+        dataset = replace(dataset, classes=run.classes())
     audit, second = examine(dataset), old["second_folds"] if trained else second_kind(dataset, recipe)
     equaliser = Equaliser(**old["equaliser"]) if trained else _equaliser(dataset, recipe, audit, request)
     if second:
@@ -169,13 +166,15 @@ def save_plan(run: RunFolder, plan: Plan) -> Plan | None:
 
 def member_stamp(record: dict[str, Any], name: str) -> str:
     """A digest of all that a member's training depends on."""
-    recipe = record["recipe"]
+    recipe, member = record["recipe"], record["recipe"]["members"].get(name)
+    # Keys that say nothing are left out, so that the unfinished work of a format-3 run keeps its stamp.
+    settings = member and {key: value for key, value in member.items() if value or key not in DERIVED_KEYS}
     inputs = [
-        record["classes"],
+        {key: record["classes"][key] for key in ("labels", "names")},
         record["folds_digest"],
         record["equaliser"],
         [recipe[key] for key in FIXED_KEYS],
-        recipe["members"].get(name),
+        settings,
     ]
     return digest(json.dumps(inputs).encode())
 

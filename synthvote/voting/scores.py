@@ -12,6 +12,7 @@ from submissions.intervals import interval
 from submissions.metrics import Metric, Predictions, find_metric
 from submissions.scorecard import scorecard
 from synthvote.budget.ledger import Ledger
+from synthvote.console import say
 from synthvote.files import write_json
 from synthvote.run_folder import RunFolder
 from synthvote.voting.guests import tune_guests
@@ -97,11 +98,14 @@ def save_vote(run: RunFolder, tuned: TunedVote) -> None:
     """The caller holds the run's lock. The two files with a stamp go first and last, so a break leaves them at odds."""
     write_json(run.score_file, tuned.score)
     tuned.cross_fitted().save(run)
-    if (run.path / "report.html").exists():
+    write_json(run.ensemble_file, tuned.ensemble)
+    if (page := run.path / "report.html").exists():
         from synthvote.analysis.report import write_report  # it builds on this module, and is slow to import
 
-        write_report(run, tuned, run.path)
-    write_json(run.ensemble_file, tuned.ensemble)
+        try:
+            write_report(run, tuned, run.path)
+        except OSError as error:  # the vote is saved, and must not fail with it
+            say(f"{page} still shows the earlier vote, since {error}. Then run `synthvote report`")
 
 
 def _rivals(members: list[str], result: tuning.Tuned, metric: Metric) -> dict[str, Any]:

@@ -31,8 +31,7 @@ def current_vote(run: RunFolder, may_save: bool = False) -> TunedVote:
         return TunedVote(run.record(), read_json(run.ensemble_file), read_json(run.score_file), None)
     if saved := _saved_vote(run, run.record()):
         return replace(saved, may_write=may_save)
-    if lost := lost_folds(run):
-        say(f"Missing, so the vote must do without their members: {some(lost)}")
+    refuse_lost_folds(run, of_whole_members=False)
     if not may_save:
         return _in_memory(run, _tune(run, run.record()), f"`synthvote tune --run {run.path}` saves it")
     with contextlib.ExitStack() as held:
@@ -66,19 +65,24 @@ def retune(run: RunFolder, changes: dict[str, Any], force: bool = False) -> Tune
     return tuned
 
 
-def lost_folds(run: RunFolder) -> list[str]:
-    """The folders of folds that took part in the saved vote, and are no longer there whole."""
+def refuse_lost_folds(run: RunFolder, of_whole_members: bool = True) -> None:
+    """Folds that took part in the saved vote. Deleting a member's whole folder may be meant to drop it."""
     recipe = run.record()["recipe"]
     try:
         voted = read_json(run.ensemble_file).get("members", [])
     except OSError:  # never tuned
-        return []
-    return [
-        str(run.fold_folder(name, fold))
-        for name in voted
-        if name in recipe["members"]
+        return
+    members = [name for name in voted if name in recipe["members"] and (of_whole_members or run.finished_folds(name))]
+    lost = [
+        run.fold_folder(name, fold)
+        for name in members
         for fold in sorted(set(range(recipe["folds"])) - set(run.finished_folds(name)))
     ]
+    if lost:
+        raise FileNotFoundError(
+            f"the vote needs {some(lost)}, which is missing or incomplete; train again, "
+            f"or vote without that member: synthvote tune --run {run.path}"
+        )
 
 
 def _tune(run: RunFolder, record: dict[str, Any]) -> TunedVote:

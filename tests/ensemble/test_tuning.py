@@ -102,3 +102,8 @@ def test_confident_scores_do_not_tie(on):
     logits = np.stack([np.zeros_like(margins), margins], 1)[None]
     pred = Vote([1], [0.2], [0.5, 0.5], [0.5, 0.5], on)(logits)[0][:, 1]
     assert (np.diff(pred) > 0).all() and pred[0] > 0 and pred[-1] < 1
+
+
+def test_f1_between_two_generators_favours_neither():
+    rows = rows_with([0.8])
+    assert tune(rows, find_metric("f1", detection=False), trials=0).vote.thresholds == [0.5, 0.5]

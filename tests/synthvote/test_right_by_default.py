@@ -48,6 +48,15 @@ def test_where_one_is_real_nothing_is_upside_down(cli, faces, tiny, tmp_path):
     cli("infer", test, "--run", run, "--like", sample, "--values", "labels", "--output", tmp_path / "labels.csv")
     assert pd.read_csv(tmp_path / "labels.csv")["label"].tolist() == labels.tolist()
 
+    # The organisers take a probability under `label` for that of their label 1.
+    assert "P(real)" in cli("infer", test, "--run", run, "--like", sample, "--output", tmp_path / "chances.csv").out
+    assert (pd.read_csv(tmp_path / "chances.csv")["label"].round() == labels).all()
+    assert json.loads(cli("score", tmp_path / "chances.csv", test).out)["final_score"] == 1
+
+    cli("infer", test, "--run", run, "--explain", "--output", explained := tmp_path / "explained.csv")
+    cli("rescore", explained, "--threshold", 0.5, "--output", tmp_path / "again.csv")
+    assert pd.read_csv(tmp_path / "again.csv")["label"].tolist() == labels.tolist()
+
 
 def test_two_generators_get_labels_and_no_chance_of_ai(cli, refused, draw, tiny, tmp_path):
     data, run = tmp_path / "data", tmp_path / "run"

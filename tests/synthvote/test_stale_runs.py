@@ -147,11 +147,19 @@ def test_a_failing_tune_leaves_the_runs_settings(cli, refused, detection_run, mo
         assert synthvote.load(detection_run).ensemble["metric"] == "robust_auc"
 
 
-def test_a_lost_fold_of_a_voting_member_is_named(cli, refused, detection, detection_run, tmp_path):
+def test_a_lost_fold_is_named_and_only_tune_drops_its_member(cli, refused, detection, detection_run, tmp_path):
     cli("tune", "--run", detection_run)
-    shutil.rmtree(lost := detection_run / "members/vit/fold1")
-    refused("export", "--run", detection_run, "--output", tmp_path / "bundle", saying=[lost, "synthvote tune"])
-    assert str(lost) in cli("compare", detection_run, detection_run).out
+    shutil.rmtree(detection_run / "members/vit/fold1")
+    infer = "infer", detection / "test", "--run", detection_run, "--output", tmp_path / "out.json"
+    refused(*infer, saying=["vit/fold1", "synthvote tune"])
     cli("tune", "--run", detection_run)
-    cli("export", "--run", detection_run, "--output", tmp_path / "bundle")
-    assert read(tmp_path / "bundle/ensemble.json")["members"] == ["efficientnet", "convnext"]
+    cli(*infer)
+
+
+def test_a_report_that_cannot_be_written_does_not_stop_tuning(cli, detection_run):
+    cli("report", "--run", detection_run)
+    (detection_run / "audit.json").unlink()
+    assert "still shows the earlier vote" in cli("tune", "--run", detection_run, "--metric", "f1").out
+    assert {json.loads((detection_run / name).read_text())["metric"] for name in ("score.json", "ensemble.json")} == {
+        "f1"
+    }
