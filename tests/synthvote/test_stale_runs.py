@@ -151,9 +151,12 @@ def test_a_lost_fold_is_named_and_only_tune_drops_its_member(cli, refused, detec
     cli("tune", "--run", detection_run)
     shutil.rmtree(detection_run / "members/vit/fold1")
     infer = "infer", detection / "test", "--run", detection_run, "--output", tmp_path / "out.json"
-    refused(*infer, saying=["vit/fold1", "synthvote tune"])
+    export = "export", "--run", detection_run, "--output", tmp_path / "bundle"
+    for command in (infer, export, ("compare", detection_run, detection_run)):
+        refused(*command, saying=["vit/fold1", "synthvote tune"])
     cli("tune", "--run", detection_run)
-    cli(*infer)
+    cli(*export)
+    assert read(tmp_path / "bundle/ensemble.json")["members"] == ["efficientnet", "convnext"]
 
 
 def test_a_report_that_cannot_be_written_does_not_stop_tuning(cli, detection_run):
