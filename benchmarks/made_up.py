@@ -61,7 +61,7 @@ def logits_run(rows: int, members: int, classes: int, folder: Path) -> Path:
         logits = (shared + rng.normal(0, 0.5 + number / members, shared.shape)).astype(np.float32)
         for fold in range(FOLDS):
             held = table["fold"].to_numpy()[images] == fold
-            write_json(run.history_file(name, fold), {"parameters": 0})
+            write_json(run.history_file(name, fold), {"parameters": 0, "seconds": 0, "epochs": []})
             np.savez(run.logits_file(name, fold), row=images[held], condition=conditions[held], logits=logits[held])
     table.to_csv(run.folds_file, index=False)
     vote = {"metric": "auto", "views": "degraded", "vote_on": "probabilities", "trials": 60, "seed": 0}
