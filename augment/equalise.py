@@ -5,8 +5,6 @@ from typing import Literal
 
 import numpy as np
 
-from augment.operations import jpeg, resize
-
 # A crop that starts on this grid keeps an earlier JPEG's blocks in line with the new one's.
 JPEG_GRID = 16
 
@@ -27,10 +25,14 @@ class Equaliser:
         return " and ".join(steps + [f"compressed at JPEG quality {self.quality}"] * bool(self.quality))
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
+        from augment.operations import jpeg  # every run's record has an equaliser, and reading one needs no torch
+
         image = self.square(image)
         return jpeg(image, self.quality, np.random.default_rng(0)) if self.quality else image
 
     def square(self, image: np.ndarray) -> np.ndarray:
+        from augment.operations import resize
+
         if not self.side:
             return image
         kept, grid = (min(*image.shape[:2], self.side), JPEG_GRID) if self.fit == "crop" else (min(image.shape[:2]), 1)

@@ -39,14 +39,14 @@ def ablate(data: Path, kind: str, size: int, group: str, work: Path) -> None:
     (work / "ablation.toml").write_text(recipe)
     synthvote("train", data, "--run", work / "run", "--recipe", work / "ablation.toml", "--group", group)
     run = RunFolder(work / "run")
-    metric = find_metric(run.record()["recipe"]["metric"])
+    metric = find_metric(run.record().recipe.metric)
     base, *variants = tune(out_of_fold(run, complete_members(run)), metric, trials=0).members
     compare(metric, (kind, base), dict(zip(changes, variants, strict=True)))
 
 
 def ablate_vote(run: RunFolder) -> None:
     """Every member votes on every fold here, so that only the weights differ."""
-    metric = find_metric(run.record()["recipe"]["metric"])
+    metric = find_metric(run.record().recipe.metric)
     tuned = tune(out_of_fold(run, complete_members(run)), metric)
     compare(metric, ("tuned weights", tuned.tuned), {"equal weights": tuned.equal})
 

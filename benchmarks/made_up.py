@@ -2,18 +2,21 @@
 
 import shutil
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
+from typing import Literal
 
 import cv2
 import numpy as np
 import pandas as pd
 
 from augment.conditions import rotate_conditions
+from augment.equalise import Equaliser
 from folds.classes import Classes
 from folds.decode import decode
 from synthvote.files import digest, write_json
+from synthvote.record import DataRecord, RunRecord
 from synthvote.run_folder import RunFolder
+from synthvote.settings import ResolvedRecipe
 
 FOLDS = 5
 
@@ -54,7 +57,8 @@ def logits_run(rows: int, members: int, classes: int, folder: Path) -> Path:
     rng, run, labels = np.random.default_rng(0), RunFolder(folder), np.arange(rows // 2) % classes
     table = pd.DataFrame({"label": labels, "generator": "", "group": np.arange(len(labels))})
     table["fold"] = rng.integers(FOLDS, size=len(table))
-    images, conditions = rotate_conditions(labels, "challenge" if classes == 2 else "chains", 1, seed=0)
+    suite: Literal["challenge", "chains"] = "challenge" if classes == 2 else "chains"
+    images, conditions = rotate_conditions(labels, suite, 1, seed=0)
     shared = 2 * np.eye(classes)[labels[images]] + rng.normal(size=(rows, classes))
     names = [f"m{number}" for number in range(members)]
     for number, name in enumerate(names):
@@ -64,18 +68,16 @@ def logits_run(rows: int, members: int, classes: int, folder: Path) -> Path:
             write_json(run.history_file(name, fold), {"parameters": 0, "seconds": 0, "epochs": []})
             np.savez(run.logits_file(name, fold), row=images[held], condition=conditions[held], logits=logits[held])
     table.to_csv(run.folds_file, index=False)
-    vote = {"metric": "auto", "views": "degraded", "vote_on": "probabilities", "trials": 60, "seed": 0}
-    vote |= {"false_positive_rate": 0.05, "unknown": False}
-    run.save_record(
-        {
-            "recipe": vote | {"folds": FOLDS, "members": dict.fromkeys(names)},
-            "classes": asdict(Classes.by_name(*[[str(label) for label in range(classes)]] * 2)),
-            "asked": {},
-            "root": "",
-            "equaliser": {},
-            "second_folds": None,
-            "data": {"images": len(table)},
-            "folds_digest": digest(run.folds_file.read_bytes()),
-        }
+    labelled = [str(label) for label in range(classes)]
+    record = RunRecord(
+        recipe=ResolvedRecipe(folds=FOLDS, validation=suite, validation_views=1, members={name: {} for name in names}),
+        classes=Classes.by_name(labelled, labelled),
+        asked={},
+        root="",
+        equaliser=Equaliser(),
+        second_folds=None,
+        data=DataRecord(images=len(table)),
+        folds_digest=digest(run.folds_file.read_bytes()),
     )
+    run.save_record(record)
     return folder

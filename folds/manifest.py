@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import pandas as pd
 
@@ -40,10 +40,10 @@ def flag(option: str, value: str) -> str:
     return f"{option} {shlex.quote(value)}"
 
 
-def inherit(given: Hints, earlier: dict[str, Any]) -> Hints:
+def inherit(given: Hints, earlier: Hints) -> Hints:
     """What a command does not say stays as it was, and a blank clears it."""
-    both = earlier | {key: value for key, value in asdict(given).items() if value not in (None, [], {})}
-    both["columns"] = earlier.get("columns", {}) | given.columns
+    both = asdict(earlier) | {key: value for key, value in asdict(given).items() if value not in (None, [], {})}
+    both["columns"] = earlier.columns | given.columns
     return Hints(**{key: value for key, value in both.items() if value not in ("", [""])})
 
 

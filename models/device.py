@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,9 +13,9 @@ from torch import nn
 
 from folds.workers import local_ranks, usable_cores
 from models.layers import PointwiseLinear, use_int8
+from models.precision import Precision
 from models.team import ALONE, Team
 
-Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Module = TypeVar("Module", bound=nn.Module)
 
 

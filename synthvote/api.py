@@ -1,9 +1,8 @@
 """The commands as methods, for scripts and notebooks. docs/python.md shows them in use."""
 
 import html
-import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +20,9 @@ from synthvote.export.archive import open_run
 from synthvote.export.bundle import export
 from synthvote.inference.evaluate import evaluate
 from synthvote.inference.stage import Submission, infer
+from synthvote.recipe import as_table
 from synthvote.run_folder import read_json
-from synthvote.training.planning import Request
+from synthvote.training.request import Request
 from synthvote.voting.stage import tune
 
 Location = str | os.PathLike[str]
@@ -99,13 +99,12 @@ class Run:
         if task not in (None, "detection", "attribution"):
             raise ValueError(f"task is 'detection' or 'attribution', not {task!r}")
         clock = None if budget is None else Clock(read_duration(budget))
-        assignments = list(_as_assignments(settings or {}))
         hints = Hints(group, ai_class, _listed(real_classes), dict(columns or {}), task)
         named = None if recipe is None else os.fspath(recipe)
         request = Request(
             data=Path(data),
             recipe=named,
-            assignments=assignments,
+            settings=as_table(settings or {}),
             backbones=_listed(backbones),
             hints=hints,
             skip_unreadable=skip_unreadable,
@@ -118,7 +117,7 @@ class Run:
     def tune(self, metric: str | None = None, views: Views | None = None, fpr: float | None = None) -> Score:
         if views not in (None, "degraded", "clean") or not (fpr is None or 0 < fpr < 1):
             raise ValueError("views is 'degraded' or 'clean', and fpr lies between 0 and 1")
-        may_be_redefined = (metric or self.folder.record()["recipe"]["metric"]) not in plugins.BUILT_IN
+        may_be_redefined = (metric or self.folder.record().recipe.metric) not in plugins.BUILT_IN
         tune(self.folder, metric, views, fpr, force=may_be_redefined)
         return Score(read_json(self.folder.score_file))
 
@@ -159,14 +158,6 @@ class Run:
     def export(self, output: Location, onnx: bool = False, fast: bool = False) -> Path:
         export(self.folder, Path(output), onnx, fast, self.device)
         return Path(output)
-
-
-def _as_assignments(settings: Mapping[str, object], prefix: str = "") -> Iterator[str]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _as_assignments(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}={json.dumps(value, ensure_ascii=False)}"
 
 
 def _listed(names: Sequence[str]) -> list[str]:

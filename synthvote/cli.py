@@ -53,6 +53,7 @@ from synthvote.options import (
 
 if TYPE_CHECKING:
     from synthvote.run_folder import RunFolder
+    from synthvote.settings import RecipeTable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -122,15 +123,15 @@ def run_all(
         raise typer.BadParameter(str(error), param_hint="--budget") from None
     from synthvote import pipeline
     from synthvote.inference.stage import Submission
-    from synthvote.training.planning import Request
+    from synthvote.training.request import Request
 
-    settings = _with_flags(assignments, keep_shortcuts, unknown, folds=folds, seed=seed, split=split)
-    settings = _with_flags(settings, metric=metric, views=views, false_positive_rate=fpr)
+    scoring = {"metric": metric, "views": views, "false_positive_rate": fpr}
+    settings = _with_flags(assignments, keep_shortcuts, unknown, folds=folds, seed=seed, split=split, **scoring)
     given = hints(columns, real, group, ai_class, task)
     request = Request(
         data=data,
         recipe=recipe,
-        assignments=settings,
+        settings=settings,
         backbones=backbone or [],
         hints=given,
         skip_unreadable=on_unreadable != "stop",
@@ -165,7 +166,7 @@ def train(
     device: Device = "auto",
 ) -> None:
     """Train the members and folds that are missing."""
-    from synthvote.training.planning import Request
+    from synthvote.training.request import Request
     from synthvote.training.stage import train
 
     settings = _with_flags(assignments, keep_shortcuts, unknown, folds=folds, seed=seed, split=split)
@@ -175,7 +176,7 @@ def train(
         Request(
             data=data,
             recipe=recipe,
-            assignments=settings,
+            settings=settings,
             backbones=backbone or [],
             fold=fold,
             hints=given,
@@ -494,8 +495,9 @@ def _folder(path: Path) -> "RunFolder":
     return open_run(path)
 
 
-def _with_flags(
-    assignments: list[str] | None, keep_shortcuts: bool = False, unknown: bool = False, **flags: object
-) -> list[str]:
-    flags |= {"shortcuts": "keep" if keep_shortcuts else None, "unknown": "true" if unknown else None}
-    return [*(assignments or []), *(f"{key}={value}" for key, value in flags.items() if value is not None)]
+def _with_flags(assignments: list[str] | None, keep_shortcuts: bool, unknown: bool, **flags: object) -> "RecipeTable":
+    """`--set`, and the flags that stand for recipe keys."""
+    from synthvote.recipe import read_assignments
+
+    flags |= {"shortcuts": "keep" if keep_shortcuts else None, "unknown": unknown or None}
+    return read_assignments(assignments or []) | {key: value for key, value in flags.items() if value is not None}

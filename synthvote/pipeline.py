@@ -6,7 +6,6 @@ from folds.scan import Unreadable, find_unreadable
 from submissions.grading import grade
 from submissions.metrics import find_metric
 from synthvote.analysis.report import report
-from synthvote.budget.ledger import Ledger
 from synthvote.budget.stage import spend
 from synthvote.cluster import everyone
 from synthvote.console import duration, say
@@ -14,7 +13,8 @@ from synthvote.files import refuse_to_replace
 from synthvote.inference.stage import Submission, infer
 from synthvote.practice import write_practice_images
 from synthvote.run_folder import RunFolder
-from synthvote.training.planning import Plan, Request
+from synthvote.training.planning import Plan
+from synthvote.training.request import Request
 from synthvote.training.stage import noting_changed_images, start_job, train
 from synthvote.voting.stage import tune
 
@@ -26,7 +26,7 @@ def run_all(run: RunFolder, request: Request, submission: Submission | None) -> 
         """Whatever would stop the submission is found before training, not after it."""
         if submission:
             output = submission.target(run, plan.dataset.classes)
-            if any(plan.missing.values()) or (clock and not Ledger.of(plan.record).has_spent(clock.budget)):
+            if any(plan.missing.values()) or (clock and not plan.record.ledger().has_spent(clock.budget)):
                 refuse_to_replace(output, submission.force)
             form, listing = submission.prepare(
                 output, plan.dataset.classes, find_metric(plan.recipe.metric).takes_labels

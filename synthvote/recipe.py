@@ -4,56 +4,38 @@ import difflib
 import itertools
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, StringConstraints, ValidationError
+from pydantic import Field, ValidationError
+from pydantic_core import to_jsonable_python
 
 from augment.simulator import Simulator
 from augment.views import View
-from ensemble.vote import VoteOn
 from folds.tables import read_toml
 from models.backbones import FAMILIES, check_name, family
-from models.device import Precision
 from models.settings import DERIVED_KEYS, MemberSettings
 from models.sources import short_name
-from submissions.metrics import Views, find_metric
-from synthvote.run_folder import MEMBER_NAME
+from submissions.metrics import find_metric
+from synthvote.settings import MemberName, RecipeTable, ResolvedRecipe, RunSettings
 
 BUILT_IN = Path(__file__).parent / "recipes"
-# A recipe as written, with its `auto` values. Member keys at its top level are the defaults for new members.
-Layer = dict[str, Any]
-Gigabytes = Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["auto"]
-MemberName = Annotated[str, StringConstraints(pattern=MEMBER_NAME)]
 
 
-class Recipe(BaseModel):
-    """docs/recipes.md describes each key."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    folds: int = Field(5, ge=2)
-    seed: int = Field(0, ge=0, lt=2**32)
-    validation: Literal["auto", "challenge", "chains"] = "auto"
-    validation_views: PositiveInt | Literal["auto"] = "auto"
-    split: Literal["images", "generators"] = "images"
-    shortcuts: Literal["equalise", "keep"] = "equalise"
-    reserved: Literal["refuse", "skip"] = "refuse"
-    unknown: bool = False
-    false_positive_rate: float = Field(0.05, gt=0, lt=1)
-    precision: Precision = "auto"
-    cuda_graphs: bool = True
-    metric: str = "auto"
-    views: Views = "degraded"
-    vote_on: VoteOn = "probabilities"
-    trials: NonNegativeInt = 60
-    cache_memory: Gigabytes = "auto"
-    cache_disk: Gigabytes = "auto"
+class Recipe(RunSettings):
     members: dict[MemberName, MemberSettings] = Field(min_length=1)
-    upgrades: dict[MemberName, Layer] = {}
+
+    @classmethod
+    def of(cls, resolved: ResolvedRecipe) -> Self:
+        """A run's. Members' keys that are newer than the run get their defaults."""
+        return cls.model_validate(dict(resolved))
+
+    def for_the_record(self) -> ResolvedRecipe:
+        return ResolvedRecipe.model_validate(self.model_dump(mode="json"))
 
 
-def read_recipe(name_or_file: str, seen: tuple[Path, ...] = ()) -> Layer:
+def read_recipe(name_or_file: str, seen: tuple[Path, ...] = ()) -> RecipeTable:
     """A file builds on its `base`; without one, on `default` unless it has members with backbones of its own."""
     names = sorted(file.stem for file in BUILT_IN.glob("*.toml"))
     file = BUILT_IN / f"{name_or_file}.toml" if name_or_file in names else Path(name_or_file)
@@ -71,14 +53,15 @@ def read_recipe(name_or_file: str, seen: tuple[Path, ...] = ()) -> Layer:
     return combined
 
 
-def revise(kept: Layer, recipe: str | None, assignments: list[str], backbones: list[str]) -> tuple[Layer, list[str]]:
+def revise(
+    kept: RecipeTable, recipe: str | None, assigned: RecipeTable, backbones: list[str]
+) -> tuple[RecipeTable, list[str]]:
     """A run's recipe with one command's flags worked in, and the members that the command is about.
 
-    With `backbones`, member keys in `assignments` reach only those members: not the others, nor any that join later.
+    With `backbones`, member keys in `assigned` reach only those members: not the others, nor any that join later.
     """
     base = read_recipe(recipe) if recipe else kept
     base = _run_keys(kept) | base
-    assigned = read_assignments(assignments)
     changed = overlay(base, assigned, "--set")
     check_recipe(changed, "--set")
     picked, changed = pick_members(changed, backbones or list(changed["members"]))
@@ -90,9 +73,9 @@ def revise(kept: Layer, recipe: str | None, assignments: list[str], backbones: l
     return _run_keys(changed) | _member_keys(base if backbones else changed) | {"members": members}, picked
 
 
-def read_assignments(assignments: list[str]) -> Layer:
+def read_assignments(assignments: list[str]) -> RecipeTable:
     """`--set key=value`: the value is TOML if it reads as TOML, and text otherwise."""
-    layer: Layer = {}
+    layer: RecipeTable = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
@@ -101,13 +84,23 @@ def read_assignments(assignments: list[str]) -> Layer:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             value = text
-        for step in reversed(key.split(".")):
-            value = {step: value}
-        layer = _merge(layer, value)
+        layer = _merge(layer, as_table({key: value}))
     return layer
 
 
-def overlay(base: Layer, layer: Layer, source: object) -> Layer:
+def as_table(settings: Mapping[str, object]) -> RecipeTable:
+    """From keys that may be dotted, as in `members.vit.depth`, and values as TOML would give them."""
+    layer: RecipeTable = {}
+    for key, value in settings.items():
+        *tables, last = key.split(".")
+        entry: RecipeTable = {last: as_table(value) if isinstance(value, Mapping) else to_jsonable_python(value)}
+        for table in reversed(tables):
+            entry = {table: entry}
+        layer = _merge(layer, entry)
+    return layer
+
+
+def overlay(base: RecipeTable, layer: RecipeTable, source: object) -> RecipeTable:
     """A member key at the top of `layer` goes to every member, unless `layer` gives that member its own."""
     shared = _member_keys(layer)
     members = {name: _merge(member, shared) for name, member in base.get("members", {}).items()}
@@ -120,7 +113,7 @@ def overlay(base: Layer, layer: Layer, source: object) -> Layer:
     return combined | {"members": members, "upgrades": _merge(upgrades, _tables(layer, "upgrades", source))}
 
 
-def upgrade_layer(layer: Layer, name: str) -> Layer:
+def upgrade_layer(layer: RecipeTable, name: str) -> RecipeTable:
     """A member's keys; an upgrade's are a diff over the member or the earlier upgrade that it comes `after`."""
     if name in layer["members"]:
         return layer["members"][name]
@@ -130,7 +123,7 @@ def upgrade_layer(layer: Layer, name: str) -> Layer:
     return _merge(upgrade_layer(layer, parent), upgrade)
 
 
-def check_recipe(layer: Layer, source: object) -> Recipe:
+def check_recipe(layer: RecipeTable, source: object) -> Recipe:
     try:
         recipe = Recipe(**{key: value for key, value in layer.items() if key not in MemberSettings.model_fields})
         find_metric(recipe.metric)
@@ -148,7 +141,7 @@ def check_recipe(layer: Layer, source: object) -> Recipe:
     return recipe
 
 
-def pick_members(layer: Layer, backbones: list[str]) -> tuple[list[str], Layer]:
+def pick_members(layer: RecipeTable, backbones: list[str]) -> tuple[list[str], RecipeTable]:
     """The members that `--backbone` names, by name, timm name or family. Any other backbone joins the recipe."""
     members, picked = dict(layer["members"]), []
     for wanted in backbones:
@@ -164,7 +157,7 @@ def pick_members(layer: Layer, backbones: list[str]) -> tuple[list[str], Layer]:
     return list(dict.fromkeys(picked)), layer | {"members": members}
 
 
-def _new_name(backbone: str, members: dict[str, Layer]) -> str:
+def _new_name(backbone: str, members: dict[str, RecipeTable]) -> str:
     """Two folders or repositories may end in the same name."""
     stem = re.sub(r"\W", "_", short_name(backbone))
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
@@ -193,22 +186,22 @@ def _explain(error: ValidationError) -> str:
     )
 
 
-def _tables(layer: Layer, key: str, source: object) -> dict[str, Layer]:
+def _tables(layer: RecipeTable, key: str, source: object) -> dict[str, RecipeTable]:
     tables = layer.get(key, {})
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise ValueError(f"{source}: each {key.removesuffix('s')} is a table of keys, as in [{key}.NAME]")
     return tables
 
 
-def _run_keys(layer: Layer) -> Layer:
+def _run_keys(layer: RecipeTable) -> RecipeTable:
     return {key: value for key, value in layer.items() if key in Recipe.model_fields and key != "members"}
 
 
-def _member_keys(layer: Layer) -> Layer:
+def _member_keys(layer: RecipeTable) -> RecipeTable:
     return {key: value for key, value in layer.items() if key in MemberSettings.model_fields}
 
 
-def _merge(base: Layer, layer: Layer) -> Layer:
+def _merge(base: RecipeTable, layer: RecipeTable) -> RecipeTable:
     def both_tables(key: str) -> bool:
         return isinstance(base.get(key), dict) and isinstance(layer[key], dict)
 

@@ -1,6 +1,5 @@
 """The run folder: where each piece of a run lies, and how it is read. docs/run-folder.md describes the files."""
 
-import copy
 import errno
 import json
 import os
@@ -8,7 +7,7 @@ import shlex
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -18,14 +17,10 @@ import pandas as pd
 from filelock import FileLock
 
 from folds.classes import Classes
-from folds.manifest import NONE
 from synthvote.drafts import clear_drafts
 from synthvote.files import digest, user_folder, write_json
+from synthvote.record import FORMAT, OLDEST_FORMAT, RunRecord, migrate
 
-FORMAT, OLDEST_FORMAT = 4, 3
-MEMBER_NAME = r"^\w[\w-]*$"
-RECORD_KEYS = {"asked", "data", "root", "equaliser", "second_folds", "folds_digest"}
-RECIPE_KEYS = {"members", "folds", "seed", "metric", "views", "vote_on", "trials", "false_positive_rate"}
 # The top folders of a Google Drive, as Colab and Drive for desktop mount it.
 GOOGLE_DRIVE_FOLDERS = {"MyDrive", "My Drive", "Shareddrives", "Shared drives", ".shortcut-targets-by-id"}
 
@@ -119,52 +114,47 @@ class RunFolder:
         """Held by one process at a time, and let go by the system if that process dies."""
         return FileLock(self.cache_file(f"{name}.lock"))
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> RunRecord:
         if not self.record_file.exists():
             raise FileNotFoundError(f"{self.path} holds no run; train first: synthvote train DATA --run {self.path}")
-        record = read_json(self.record_file)
+        content = read_json(self.record_file)
         with reading(self.record_file, TypeError):
-            found = record["format"]
-            if OLDEST_FORMAT <= found <= FORMAT:
-                record = migrate(record)
-                if lacking := (RECORD_KEYS - record.keys()) | (RECIPE_KEYS - set(record["recipe"])):
-                    raise KeyError(lacking)
-                Classes(**record["classes"])
-                return record
+            if OLDEST_FORMAT <= (found := content["format"]) <= FORMAT:
+                return RunRecord.model_validate(migrate(content))
         remedy = "it is from a newer synthvote, so upgrade" if found > FORMAT else "train again in another folder"
         raise ValueError(
             f"{self.record_file} has format {found} and this synthvote reads {OLDEST_FORMAT} to {FORMAT}; {remedy}"
         )
 
-    def save_record(self, record: dict[str, Any]) -> None:
+    def save_record(self, record: RunRecord) -> None:
         """Every command that trains or merges passes here, so this also clears what killed ones left in the run."""
         folders = [*self.path.glob("*/"), *self.path.glob("members/*/"), *self.path.glob("cache/*/")]
         for folder in [*folders, *self.scratch_folder.glob("progress.*/*/")]:
             clear_drafts(folder)
-        write_json(self.record_file, {"format": FORMAT} | record)
+        write_json(self.record_file, record.as_json())
 
     def is_bundle(self) -> bool:
-        return self.record().get("bundle", False)
+        return self.record().bundle
 
     def refuse_bundle(self) -> None:
         if self.record_file.exists() and self.is_bundle():
             raise ValueError(f"{self.path} is a bundle, which only scores images; use the run that it came from")
 
     def classes(self) -> Classes:
-        return Classes(**self.record()["classes"])
+        return self.record().classes
 
     def folds(self) -> pd.DataFrame:
         self.refuse_bundle()
         with reading(self.folds_file):
             content = self.folds_file.read_bytes()
-        if digest(content) != self.record()["folds_digest"]:
+        if digest(content) != self.record().folds_digest:
             raise ValueError(f"{self.folds_file} was changed after it was written; restore it, or start another run")
         table = pd.read_csv(self.folds_file, dtype=object, na_filter=False)
         return table.astype({name: int for name in ("group", "fold", "second_fold") if name in table})
 
     def image_files(self) -> list[Path]:
         """Where the rows of folds.csv lay when the run last trained. Nothing that scores images depends on them."""
-        root = Path(self.record()["root"])
+        root = Path(self.record().root)
         return [root / path for path in self.folds()["path"]]
 
     def finished_folds(self, member: str) -> list[int]:
@@ -197,18 +187,6 @@ class RunFolder:
         if not self.folds_file.exists():
             return "export the bundle again"
         return f"run `synthvote train DATA --run {shlex.quote(str(self.path))} --backbone {member}`"
-
-
-def migrate(record: dict[str, Any]) -> dict[str, Any]:
-    """An older format's `run.json` as today's format has it. Only in memory: reading never changes a run."""
-    if record["format"] == 3:
-        # Its weights have no digests, and are read without. It never read a fold column, and grouped by fewer
-        # columns, so the same data now has other groups; the run goes on with the folds that it has.
-        data = copy.deepcopy(record["data"])
-        data["hints"]["columns"]["fold"] = NONE
-        data.get("fingerprint", {}).pop("groups", None)
-        record = record | {"format": 4, "classes": asdict(Classes.by_name(**record["classes"])), "data": data}
-    return record
 
 
 @contextmanager

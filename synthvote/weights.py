@@ -65,17 +65,17 @@ def load_weights(module: nn.Module, saved: TensorFile, run: RunFolder, name: str
 
 def scoring_settings(run: RunFolder, name: str) -> MemberSettings:
     """Without the simulator, which may name degradations from the user's own code."""
-    return MemberSettings(**run.record()["recipe"]["members"][name] | {"simulator": {}})
+    return MemberSettings.model_validate(run.record().recipe.members[name] | {"simulator": {}})
 
 
 def load_member(run: RunFolder, name: str, device: Device) -> Member:
     """Needs neither the network nor the training data."""
-    recipe = run.record()["recipe"]
+    recipe = run.record().recipe
     settings = scoring_settings(run, name)
     trunk, blank = blank_detector(settings, len(run.classes()))
     saved = read_trunk(run, name)
     load_weights(trunk, saved, run, name)
-    tops = [copy.deepcopy(blank) for _ in range(recipe["folds"])]
+    tops = [copy.deepcopy(blank) for _ in range(recipe.folds)]
     for fold, top in enumerate(tops):
         load_weights(top, read_top(run, name, fold, saved.digest), run, name)
     for top in tops:  # heads stay in float32

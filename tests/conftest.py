@@ -157,7 +157,7 @@ def attribution(tmp_path_factory):
 
 def _trained(factory, data, recipe, **options):
     from synthvote.run_folder import RunFolder
-    from synthvote.training.planning import Request
+    from synthvote.training.request import Request
     from synthvote.training.stage import train
 
     run = factory.mktemp("run")

@@ -7,16 +7,17 @@ from folds.classes import Classes
 from folds.shortcuts import DIMENSIONS, JPEG_HISTORY
 from synthvote.analysis.confusion import Confusion
 from synthvote.data.audit import Findings, flagged
+from synthvote.record import RunRecord
 
 # A difference in score that is worth acting on.
 NOTABLE = 0.02
 
 
 def advice(
-    record: dict[str, Any], classes: Classes, score: dict[str, Any], audit: Findings, label_errors: int
+    record: RunRecord, classes: Classes, score: dict[str, Any], audit: Findings, label_errors: int
 ) -> Iterator[str]:
     visible = sorted((DIMENSIONS | JPEG_HISTORY | {"format"}).intersection(flagged(audit)))
-    if record["equaliser"]:
+    if record.equaliser:
         yield (
             "Size or compression gave the class away, so the images were equalised. "
             "If the competition's test set has the same shortcut, train another run with `--keep-shortcuts`."
@@ -29,7 +30,7 @@ def advice(
             f"For a generator that is not in your data, expect the unseen score. Left out of training, {name} was "
             f"caught {worst['recall']:.0%} of the time. Images from more generators are the surest way to raise that."
         )
-    elif record["second_folds"] and "unknown" not in score:
+    elif record.second_folds and "unknown" not in score:
         yield "No member has taken the folds that leave generators out. Train a frozen one, or set `second_folds=true`."
     elif classes.detection:
         yield "Nothing here shows how a new generator would fare. Label two or more generators to measure that."

@@ -14,12 +14,12 @@ from synthvote.voting.tuned import current_vote
 
 
 def compare(first: RunFolder, second: RunFolder, metric_name: str | None) -> None:
-    runs, recipe = (first, second), first.record()["recipe"]
+    runs, recipe = (first, second), first.record().recipe
     for run in runs:
         run.refuse_bundle()
     if not first.classes().are_those_of(second.classes()):
         raise ValueError(f"{first.path} and {second.path} have different classes")
-    if recipe["validation"] != second.record()["recipe"]["validation"]:
+    if recipe.validation != second.record().recipe.validation:
         raise ValueError(f"{first.path} and {second.path} validate under different conditions")
     tables = [run.folds() for run in runs]
     pictures = [table["digest"] + table["label"] for table in tables]
@@ -35,14 +35,14 @@ def compare(first: RunFolder, second: RunFolder, metric_name: str | None) -> Non
         saved = votes[run].cross_fitted()
         rows.append(replace(saved.rows, group=group[saved.images])[own.isin(shared).to_numpy()[saved.images]])
 
-    metric = find_metric(metric_name or recipe["metric"], first.classes().detection, recipe["views"])
+    metric = find_metric(metric_name or recipe.metric, first.classes().detection, recipe.views)
     change, (low, high) = metric(rows[1]) - metric(rows[0]), difference_interval(rows[1], rows[0], metric, seed=0)
     say(f"On the {len(shared):,} distinct images that both runs have:")
     show_table(["run", metric.name], [[str(run.path), metric(own)] for run, own in zip(runs, rows, strict=True)])
     say(f"\nThe second less the first: {change:+.4f} (95% paired interval {low:+.4f} to {high:+.4f})")
     better = second if (change > 0) == metric.higher_is_better else first
     say("That is within chance" if low <= 0 <= high else f"{better.path} is better")
-    if first.record()["equaliser"] != second.record()["equaliser"]:
+    if first.record().equaliser != second.record().equaliser:
         say("They equalise differently, so a shortcut may be what separates them")
-    if recipe["split"] != second.record()["recipe"]["split"]:
+    if recipe.split != second.record().recipe.split:
         say("Only one of them is scored on unseen generators, which is the harder test")

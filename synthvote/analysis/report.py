@@ -43,7 +43,7 @@ def write_report(run: RunFolder, tuned: TunedVote, folder: Path) -> None:
     write_text(folder / "report.html", page)
     if pictures.gone:
         say(
-            f"{len(pictures.gone):,} of the report's images are no longer in {tuned.record['root']}; "
+            f"{len(pictures.gone):,} of the report's images are no longer in {tuned.record.root}; "
             f"{len(pictures.gone & pictures.earlier.keys()):,} of them keep their picture from the last report. "
             "Run `synthvote train` on them to say where they are now"
         )

@@ -1,8 +1,6 @@
 """What a run remembers of its budget."""
 
-import copy
 from dataclasses import dataclass, field
-from typing import Any, Self
 
 
 @dataclass
@@ -15,10 +13,6 @@ class Ledger:
     planned: dict[str, float] = field(default_factory=dict)
     bought: list[str] = field(default_factory=list)
     earned: dict[str, list[str]] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, record: dict[str, Any]) -> Self:
-        return cls(**copy.deepcopy(record.get("budget", {})))
 
     def has_spent(self, budget: float) -> bool:
         return self.finished and budget <= self.seconds

@@ -4,16 +4,16 @@ import functools
 import math
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import replace
 
 from models.costs import Costs
 from models.settings import MemberSettings
 from models.trainer import Trainer
 from synthvote.budget.clock import Clock
 from synthvote.budget.fitting import MOST_WORK, Fitter, Members, Resolve, Shares
-from synthvote.budget.ledger import Ledger
 from synthvote.console import duration, show_plan
-from synthvote.recipe import Layer, Recipe
+from synthvote.recipe import Recipe
+from synthvote.settings import RecipeTable
 from synthvote.training.checks import usable_folds
 from synthvote.training.machine import feature_room, free_memory
 from synthvote.training.member import train_member
@@ -32,7 +32,7 @@ PACE_PRIOR = 0.1
 class Spender:
     def __init__(self, job: Job, clock: Clock) -> None:
         self.run, self.plan, self.job, self.clock = job.run, job.plan, job, clock
-        self.ledger = Ledger.of(job.plan.record)
+        self.ledger = job.plan.record.ledger()
         clock.started -= self.ledger.spent
         # Heads read their features at random, which is quick only while the system can keep them in memory.
         on_disk = feature_room(job.plan.recipe, job.run.scratch_folder, job.data.images.squares.disk)
@@ -46,14 +46,14 @@ class Spender:
         closing = _closing_seconds(self.plan.recipe, views * classes * (3 if self.job.data.second else 1))
         return share * self.clock.budget - self.clock.spent - closing
 
-    def resolver(self, layer: Layer) -> Resolve:
+    def resolver(self, layer: RecipeTable) -> Resolve:
         dataset = self.plan.dataset
         resolved = MemberSettings(**layer).resolved
         return functools.cache(
             functools.partial(resolved, len(dataset.rows), self.plan.side, dataset.classes.detection)
         )
 
-    def fit(self, layers: Mapping[str, Layer], leanest: Shares, more_to_buy: bool, share: float = 1) -> Members:
+    def fit(self, layers: Mapping[str, RecipeTable], leanest: Shares, more_to_buy: bool, share: float = 1) -> Members:
         """So as to fill the budget. But if their usual settings leave time for an upgrade: those, within `share`."""
         members, budget = {name: self.resolver(layer) for name, layer in layers.items()}, self.clock.budget
         if more_to_buy:
@@ -62,7 +62,7 @@ class Spender:
                 return self.fitter.fit(members, lambda: min(self.left(), share * budget), leanest, most=1)
         return self.fitter.fit(members, self.left, leanest, MOST_WORK)
 
-    def adopt(self, title: str, members: Members, asked: Mapping[str, Layer] = {}) -> None:
+    def adopt(self, title: str, members: Members, asked: Mapping[str, RecipeTable] = {}) -> None:
         """Make these members part of the saved plan. `asked` has the recipe's keys for any that are new."""
         self.ledger.planned |= {name: self.fitter.seconds({name: settings}) for name, settings in members.items()}
         self.plan = amend(self.plan, members, asked)
@@ -111,7 +111,7 @@ class Spender:
 
     def save(self) -> None:
         self.ledger.spent = self.clock.spent
-        self.plan.record["budget"] = asdict(self.ledger)
+        self.plan = replace(self.plan, record=self.plan.record.updated(budget=self.ledger))
         if not (saved := save_plan(self.run, self.plan)):
             raise ValueError(f"another command changed {self.run.path} under this budget; give each its own --run")
         self.plan = saved

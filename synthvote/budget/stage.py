@@ -37,7 +37,7 @@ def spend(job: Job, clock: Clock) -> None:
 
 def _plan_and_train(spender: Spender, names: list[str]) -> None:
     """The cheapest first, so that a vote exists early and the dearest is planned on the most evidence."""
-    fitter, budget, asked = spender.fitter, spender.clock.budget, spender.plan.record["asked"]["members"]
+    fitter, budget, asked = spender.fitter, spender.clock.budget, spender.plan.record.asked["members"]
     more_to_buy = bool(open_upgrades(spender))
     members = spender.fit({name: asked[name] for name in names}, LEANEST, more_to_buy, FIRST_SHARE)
     if (lacking := fitter.seconds(members) - spender.left(LATE)) > 0:

@@ -66,7 +66,7 @@ class Market:
 
 def open_upgrades(spender: Spender) -> list[str]:
     """Those not yet bought that would add something on this data."""
-    plan, asked = spender.plan, spender.plan.record["asked"]
+    plan, asked = spender.plan, spender.plan.record.asked
 
     def adds_something(name: str) -> bool:
         parent = plan.recipe.upgrades[name]["after"]
@@ -110,7 +110,7 @@ def _market(spender: Spender, offered: list[str]) -> Market:
 
 def _buy(spender: Spender, market: Market, name: str, more_to_buy: bool) -> None:
     ledger, recipe = spender.ledger, spender.plan.recipe
-    asked = {name: upgrade_layer(spender.plan.record["asked"], name)}
+    asked = {name: upgrade_layer(spender.plan.record.asked, name)}
     download(spender.resolver(asked[name])(), spender.clock)
     given = [member for member in recipe.members if member not in ledger.bought]
     for fold in range(recipe.folds):
@@ -141,7 +141,7 @@ def _attempt(spender: Spender, name: str, work: Callable[[], None]) -> bool:
 def _affordable(spender: Spender, name: str) -> bool:
     plan, costs = spender.plan, spender.fitter.costs
     parent = plan.recipe.upgrades[name]["after"]
-    leanest = spender.resolver(upgrade_layer(plan.record["asked"], name))(**LEANEST_UPGRADE)
+    leanest = spender.resolver(upgrade_layer(plan.record.asked, name))(**LEANEST_UPGRADE)
     try:
         costs.time(parent, plan.recipe.members[parent])
         if costs.at_least(leanest, like=parent) > spender.left():

@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from synthvote.console import say
 from synthvote.export.archive import is_zip, write_zip
@@ -13,6 +12,7 @@ from synthvote.export.provenance import without_path
 from synthvote.files import check_writable, staged, write_json, write_text
 from synthvote.inference.fast import plan_file
 from synthvote.inference.predictor import Predictor
+from synthvote.record import DataRecord, RunRecord
 from synthvote.run_folder import RunFolder
 from synthvote.voting.scores import TunedVote
 from synthvote.voting.tuned import current_vote, refuse_lost_folds
@@ -80,22 +80,21 @@ def _copy(files: list[Path], run: RunFolder, bundle: RunFolder) -> None:
         shutil.copyfile(file, copy)
 
 
-def _for_scoring(record: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    trained = record["recipe"]["members"]
+def _for_scoring(record: RunRecord, names: list[str]) -> RunRecord:
+    trained = record.recipe.members
     members = {
         name: trained[name] | {key: without_path(trained[name][key]) for key in ("backbone", "weights")}
         for name in names
     }
-    kept = {key: record[key] for key in ("classes", "equaliser", "second_folds", "folds_digest", "versions")}
-    data = {key: record["data"][key] for key in ("images", "hints")}
-    recipe = record["recipe"] | {"members": members, "upgrades": {}}
-    return {"bundle": True, "recipe": recipe, "asked": {}, "root": "", "data": data} | kept
+    recipe = record.recipe.model_copy(update={"members": members, "upgrades": {}})
+    data = DataRecord(images=record.data.images, hints=record.data.hints)
+    return record.updated(bundle=True, recipe=recipe, asked={}, root="", data=data, budget=None)
 
 
-def _model_files(run: RunFolder, record: dict[str, Any]) -> list[Path]:
-    folds = range(record["recipe"]["folds"])
+def _model_files(run: RunFolder, record: RunRecord) -> list[Path]:
+    folds = range(record.recipe.folds)
     return [
         file
-        for name in record["recipe"]["members"]
+        for name in record.recipe.members
         for file in [run.trunk_file(name), run.history_file(name, 0), *(run.top_file(name, fold) for fold in folds)]
     ]

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from augment.equalise import Equaliser
 from folds.messages import some
 from synthvote.console import beside_final
 from synthvote.export.provenance import source_and_licence, without_path
 from synthvote.inference.demo import demo_warning
+from synthvote.record import RunRecord
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Card:
     warning: str
 
 
-def make_card(record: dict[str, Any], score: dict[str, Any]) -> Card:
+def make_card(record: RunRecord, score: dict[str, Any]) -> Card:
     summary = [
         f"Trained on {score['images']:,} images of the classes {some(score['classes'], 20)}",
         "Its {metric} is {final_score:.4f} (95% interval {interval[0]:.4f} to {interval[1]:.4f}), ".format(**score)
@@ -36,8 +36,8 @@ def make_card(record: dict[str, Any], score: dict[str, Any]) -> Card:
     ]
     if point := score.get("thresholds", {}).get("best"):
         summary.append(f"It calls {point['fpr']:.1%} of real images AI, and misses {point['fnr']:.1%} of AI images")
-    if record["equaliser"]:
-        summary.append(f"Every image is first {Equaliser(**record['equaliser'])}")
+    if record.equaliser:
+        summary.append(f"Every image is first {record.equaliser}")
     limits = [
         "A score is evidence, never proof. Do not accuse anyone on the strength of it",
         "These figures hold for images like the training ones. Other generators, cameras and subjects do worse",
@@ -53,7 +53,7 @@ def make_card(record: dict[str, Any], score: dict[str, Any]) -> Card:
     ]
     members, starts = [], []
     for name, part in score["members"].items():
-        settings = record["recipe"]["members"][name]
+        settings = record.recipe.members[name]
         backbone, size = without_path(settings["backbone"]), f"{settings['size']} px"
         members.append([name, backbone, size, f"{part['weight']:.2f}", f"{part['score']:.4f}"])
         starts.append([name, *source_and_licence(settings)])

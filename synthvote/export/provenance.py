@@ -2,11 +2,11 @@
 
 import json
 from pathlib import PureWindowsPath
-from typing import Any
 
 import timm
 
 from models.sources import FOLDER_PREFIX, HUB_PREFIX, is_external
+from synthvote.settings import RecipeTable
 
 UNSTATED = "not known here; see the source"
 
@@ -20,7 +20,7 @@ def without_path(source: str) -> str:
     return PureWindowsPath(source).name
 
 
-def source_and_licence(settings: dict[str, Any]) -> tuple[str, str]:
+def source_and_licence(settings: RecipeTable) -> tuple[str, str]:
     """`settings` are a member's, from the recipe."""
     backbone = settings["backbone"]
     if not settings["pretrained"]:

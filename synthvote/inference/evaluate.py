@@ -15,7 +15,7 @@ from folds.manifest import NO_HINTS, Hints, inherit, left_out_note
 from folds.messages import some
 from folds.scan import scan_readable
 from submissions import reliability
-from submissions.metrics import Predictions, find_metric
+from submissions.metrics import Predictions
 from submissions.robustness import HEADER, robustness
 from submissions.scorecard import by_condition, scorecard
 from synthvote.console import say, show_calibration, show_conditions, show_final, show_thresholds
@@ -48,13 +48,13 @@ def evaluate(
         if (folder / name).exists() and not (folder / "evaluation.json").exists():
             raise FileExistsError(f"{folder / name} exists; choose another --output")
     check_writable(folder / "evaluation.json")
-    recipe, dataset = run.record()["recipe"], _read(run, data, hints, skip_unreadable)
+    recipe, dataset = run.record().recipe, _read(run, data, hints, skip_unreadable)
     images = len(dataset.rows)
     dataset = dataset if run.is_bundle() else _without_training_images(run, dataset)
     give_account(dataset)
     table, classes = dataset.rows, dataset.classes
     predictor = Predictor(run, device, fast, tuned=current_vote(run, may_save=True))
-    metric = find_metric(recipe["metric"], classes.detection, recipe["views"])
+    metric = run.record().metric
     if metric.only_ranks and table["label"].nunique() < 2:
         raise ValueError(f"{dataset.source} has only one class, and {metric.name} needs two")
     say(str(predictor))
@@ -69,8 +69,8 @@ def evaluate(
         *predictor.score(table["file"].tolist(), names),
     )
     generators = views["generator"].to_numpy()
-    counted = np.isin(names, [CLEAN, *(only or SUITES[recipe["validation"]])])[rows.condition]
-    score = scorecard(rows[counted], metric, classes, names, generators[counted], recipe["seed"])
+    counted = np.isin(names, [CLEAN, *(only or SUITES[recipe.validation])])[rows.condition]
+    score = scorecard(rows[counted], metric, classes, names, generators[counted], recipe.seed)
     score |= {"conditions": by_condition(rows, metric, names), "images": len(table), "trained_on": seen}
     score["final_score_is"] = "as_given"
     score["calibration"] = reliability.calibration(rows)
@@ -96,11 +96,10 @@ def evaluate(
 
 def _read(run: RunFolder, data: Path, hints: Hints, skip_unreadable: bool) -> Dataset:
     """With the columns that were named for training, unless this set is laid out in another way."""
-    trained = run.record()["data"]["hints"]
-    columns = {role: name for role, name in trained["columns"].items() if role not in ("fold", "split")}
-    inherited = inherit(hints, {"real_classes": trained["real_classes"], "columns": columns})
-    if trained.get("task") == "attribution" and not run.classes().detection:
-        inherited = replace(inherited, task="attribution")
+    trained = run.record().data.hints
+    columns = {role: name for role, name in trained.columns.items() if role not in ("fold", "split")}
+    task = None if run.classes().detection else trained.task
+    inherited = inherit(hints, Hints(real_classes=trained.real_classes, columns=columns, task=task))
     if inherited.columns != hints.columns:
         with contextlib.suppress(ValueError):
             return reading.labelled_test_set(data, inherited, run.classes(), skip_unreadable)
@@ -116,9 +115,7 @@ def _without_training_images(run: RunFolder, dataset: Dataset) -> Dataset:
         trained = scan_readable(run.image_files())[0].assign(path="")
         trained = trained[trained["digest"].isin(table["digest"])]
     if len(trained) < len(table):
-        notes.append(
-            f"Some training images are no longer in {run.record()['root']}; only exact copies of those are found"
-        )
+        notes.append(f"Some training images are no longer in {run.record().root}; only exact copies of those are found")
     if len(trained):
         is_copy[copies_in(trained, rows).index] = True
     if is_copy.all():

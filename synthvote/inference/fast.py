@@ -12,7 +12,6 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 from tqdm import tqdm
 
-from augment.equalise import Equaliser
 from augment.names import AS_GIVEN, CLEAN
 from augment.views import mirror
 from ensemble.cascade import Round
@@ -22,7 +21,6 @@ from folds.scan import scan
 from models.device import Device, quicker_devices
 from models.inference import Member, Shown, show_views
 from models.pixels import Images, Way
-from submissions.metrics import find_metric
 from synthvote.console import say
 from synthvote.files import write_json
 from synthvote.run_folder import RunFolder
@@ -104,7 +102,7 @@ def fast_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan | No
 
 
 def _make_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan:
-    ensemble, recipe = tuned.ensemble, tuned.record["recipe"]
+    ensemble, recipe = tuned.ensemble, tuned.record.recipe
     names = ensemble["members"]
     ways = {Way.testing(scoring_settings(run, name)) for name in names}
     images, views = _probe(run)
@@ -114,7 +112,7 @@ def _make_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan:
         list(show_views(images, [(row, CLEAN) for row, _ in views], ways))
         overhead, devices = (time.perf_counter() - started) / len(views), quicker_devices(device)
     else:
-        say(f"The training images are not in {run.record()['root']}, so lower precision and dropping flips")
+        say(f"The training images are not in {run.record().root}, so lower precision and dropping flips")
         say("cannot be checked, and are left out. Run `synthvote train` on them to say where they are now")
         grey = np.full((64, 64, 3), 128, np.uint8)
         shown = [{way: np.stack(way.view.for_testing(grey, way.size)) for way in ways}]
@@ -127,8 +125,8 @@ def _make_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan:
         options.append(([trial.precision for trial in best], flip))
         modes.append(Mode(np.array([t.seconds[flip] for t in best]), np.array([t.errors[flip] for t in best])))
 
-    metric = find_metric(recipe["metric"], run.classes().detection, recipe["views"])
-    choice, cost = find_speedups(out_of_fold(run, names), Vote.of(ensemble), metric, modes, overhead, recipe["seed"])
+    metric = tuned.record.metric
+    choice, cost = find_speedups(out_of_fold(run, names), Vote.of(ensemble), metric, modes, overhead, recipe.seed)
     speedup = (overhead + float(modes[0].seconds.sum())) / choice.seconds
     precisions, flip = options[choice.mode]
     return FastPlan(ensemble["inputs"], names, precisions, flip, choice.rounds, metric.name, cost, speedup, bool(views))
@@ -137,10 +135,10 @@ def _make_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan:
 def _probe(run: RunFolder) -> tuple[Images, list[tuple[int, str]]]:
     """Some validation views of fold 0, as inference meets them; none if their images are gone or changed."""
     record, table = run.record(), run.folds()
-    saved = run.out_of_fold(next(name for name in record["recipe"]["members"] if 0 in run.finished_folds(name)), 0)
-    as_inferred = np.flatnonzero(np.char.startswith(saved["condition"], AS_GIVEN) == bool(record["equaliser"]))
+    saved = run.out_of_fold(next(name for name in record.recipe.members if 0 in run.finished_folds(name)), 0)
+    as_inferred = np.flatnonzero(np.char.startswith(saved["condition"], AS_GIVEN) == bool(record.equaliser))
     chosen = np.random.default_rng(0).permutation(as_inferred)[:PROBED_VIEWS]
-    images = Images(files := run.image_files(), record["recipe"]["seed"], equaliser=Equaliser(**record["equaliser"]))
+    images = Images(files := run.image_files(), record.recipe.seed, equaliser=record.equaliser)
     rows = saved["row"][chosen].tolist()
     with contextlib.suppress(OSError):
         if scan([files[row] for row in rows])["digest"].tolist() == table["digest"][rows].tolist():

@@ -12,7 +12,6 @@ from PIL import Image
 from tqdm import tqdm
 
 from augment.conditions import STABILITY
-from augment.equalise import Equaliser
 from augment.names import AS_GIVEN, CLEAN
 from ensemble.cascade import run_cascade
 from ensemble.stability import spread
@@ -55,14 +54,14 @@ class Predictor:
         tuned: TunedVote | None = None,
     ) -> None:
         record = run.record()
-        recipe = record["recipe"]
-        self.device = choose_device(device, recipe["precision"], training=False)
+        recipe = record.recipe
+        self.device = choose_device(device, recipe.precision, training=False)
         self.tuned = tuned or current_vote(run)
         self.ensemble = ensemble = self.tuned.ensemble
         self.warning = demo_warning(self.tuned.score)
-        self.classes, self.seed, self.vote = run.classes(), recipe["seed"], Vote.of(ensemble)
+        self.classes, self.seed, self.vote = run.classes(), recipe.seed, Vote.of(ensemble)
         self.decide = (rule or Rule()).decider(self.classes, ensemble)
-        self.equaliser = Equaliser(**record["equaliser"])
+        self.equaliser = record.equaliser
         self.fast = fast_plan(run, self.tuned, self.device) if fast else None
         self.rounds = self.fast.rounds if self.fast else []
         self.names, self.members = ensemble["members"], {}

@@ -32,6 +32,6 @@ def find_damage(run: RunFolder, name: str, fold: int, trunk: str) -> Damaged | N
 
 
 def _has_second_fold(run: RunFolder, name: str, fold: int) -> bool:
-    if not run.record()["second_folds"] or not scoring_settings(run, name).takes_second_folds:
+    if not run.record().second_folds or not scoring_settings(run, name).takes_second_folds:
         return False
     return bool(fold <= run.folds()["second_fold"].max())

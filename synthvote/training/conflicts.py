@@ -1,23 +1,25 @@
 """What must be the same for more work to join a run, and words for what is not."""
 
-from typing import Any
-
 import pandas as pd
 
 from folds.messages import some
 from synthvote.recipe import Recipe
+from synthvote.record import RunRecord
 from synthvote.run_folder import RunFolder
+from synthvote.settings import RecipeTable, ResolvedRecipe
 
 # All members of a run share these, or their out-of-fold logits would not line up.
 FIXED_KEYS = ("folds", "seed", "validation", "validation_views", "split", "shortcuts", "unknown")
 
 
-def refuse_other_data(run: RunFolder, rows: pd.DataFrame, new: dict[str, Any]) -> None:
+def refuse_other_data(run: RunFolder, rows: pd.DataFrame, new: RunRecord) -> None:
     """The same pixels and labels in the same order are the same data, whatever their place and names."""
     old = run.record()
-    before, now = old["data"]["fingerprint"], new["data"]["fingerprint"]
-    changed = [part for part in before if now[part] != before[part]] + ["classes"] * (old["classes"] != new["classes"])
-    if old["data"]["hints"]["group"] != new["data"]["hints"]["group"] and "groups" not in before:
+    before, now = old.data.fingerprint, new.data.fingerprint
+    changed = [part for part in before if now[part] != before[part]]
+    if old.classes != new.classes:
+        changed.append("classes")
+    if old.data.hints.group != new.data.hints.group and "groups" not in before:
         changed.append("groups")
     if changed:
         found = "; ".join(_differences(run.folds().set_index("id"), rows.set_index("id")))
@@ -25,12 +27,13 @@ def refuse_other_data(run: RunFolder, rows: pd.DataFrame, new: dict[str, Any]) -
         raise ValueError(f"{run.path} was trained on other data: {found}; use another --run")
 
 
-def refuse_other_settings(run: RunFolder, new: dict[str, Any], members: list[str], remedy: str) -> None:
-    recipe = Recipe(**run.record()["recipe"]).model_dump(mode="json")  # with defaults for keys that are newer
-    if changes := _changes({key: recipe[key] for key in FIXED_KEYS}, new["recipe"]):
+def refuse_other_settings(run: RunFolder, new: ResolvedRecipe, members: list[str], remedy: str) -> None:
+    """`new` must have today's keys for these members."""
+    old = Recipe.of(run.record().recipe).for_the_record()
+    if changes := _changes({key: getattr(old, key) for key in FIXED_KEYS}, dict(new)):
         raise ValueError(f"{run.path} has {changes}; use another --run")
     for name in members:
-        if changes := _changes(recipe["members"][name], new["recipe"]["members"][name]):
+        if changes := _changes(old.members[name], new.members[name]):
             raise ValueError(f"member {name!r} of {run.path} has {changes}; {remedy}")
 
 
@@ -42,7 +45,7 @@ def _differences(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
     return [f"{what} ({len(ids):,}: {some(ids, 3)})" for what, ids in found.items() if len(ids)]
 
 
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> str:
+def _changes(old: RecipeTable, new: RecipeTable) -> str:
     return "; ".join(
         _changes(value, new[key]) if isinstance(value, dict) else f"{key} = {value}, not {new[key]}"
         for key, value in old.items()

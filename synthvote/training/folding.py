@@ -1,7 +1,5 @@
 """A run's folds, and the second ones that measure what happens with a generator that was never seen."""
 
-from typing import Literal
-
 import numpy as np
 import pandas as pd
 
@@ -10,12 +8,10 @@ from folds.folding import deal_folds, given_folds
 from folds.splits import withheld_classes
 from models.dataset import Split
 from synthvote.recipe import Recipe
-
-# What the second folds measure. They are `seen` if the run's own folds are the ones that leave generators out.
-Second = Literal["unseen", "seen", "unknown"] | None
+from synthvote.record import SecondFolds
 
 
-def second_kind(dataset: Dataset, recipe: Recipe) -> Second:
+def second_kind(dataset: Dataset, recipe: Recipe) -> SecondFolds:
     detection = dataset.classes.detection
     if recipe.unknown and detection:
         raise ValueError(f"--unknown is for attribution, and {dataset.source} has only real and AI")
@@ -41,7 +37,7 @@ def _leaves_generators_out(dataset: Dataset) -> bool:
     return bool((dataset.rows[dataset.is_ai].groupby("generator")[together].nunique() == 1).all())
 
 
-def fold_table(dataset: Dataset, recipe: Recipe, second: Second) -> pd.DataFrame:
+def fold_table(dataset: Dataset, recipe: Recipe, second: SecondFolds) -> pd.DataFrame:
     table, folds, seed = (
         dataset.rows[["id", "path", "label", "generator", "group", "digest"]],
         recipe.folds,
@@ -61,7 +57,11 @@ def fold_table(dataset: Dataset, recipe: Recipe, second: Second) -> pd.DataFrame
     return table.assign(second_fold=table["fold"]) if second else table
 
 
-def second_splits(table: pd.DataFrame, labels: np.ndarray, second: Second) -> list[Split]:
+def as_csv(table: pd.DataFrame) -> str:
+    return table.to_csv(index=False, lineterminator="\n")
+
+
+def second_splits(table: pd.DataFrame, labels: np.ndarray, second: SecondFolds) -> list[Split]:
     if not second:
         return []
     folds = table["second_fold"].to_numpy()

@@ -2,16 +2,15 @@
 
 import re
 import shutil
-from dataclasses import asdict
 
 import pandas as pd
 
 from folds.messages import some
-from synthvote.budget.ledger import Ledger
 from synthvote.console import say
 from synthvote.files import staged
 from synthvote.recipe import Recipe
-from synthvote.run_folder import MEMBER_NAME, RunFolder
+from synthvote.run_folder import RunFolder
+from synthvote.settings import MEMBER_NAME
 from synthvote.training.checks import find_damage, usable_folds
 from synthvote.training.conflicts import refuse_other_settings
 from synthvote.training.member import staged_fold
@@ -26,15 +25,16 @@ def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
     run.refuse_bundle()
     with run.lock("plan"):
         ours = run.record()
-        names = {prefix + name: name for name in theirs["recipe"]["members"] if other.finished_folds(name)}
+        names = {prefix + name: name for name in theirs.recipe.members if other.finished_folds(name)}
         if not names:
             raise ValueError(f"{other.path} has no trained fold")
         _refuse_other_folds(other, run)
-        recipe = Recipe(**theirs["recipe"]).model_dump(mode="json")
-        settings = {new: recipe["members"][old] for new, old in names.items()}
+        recipe = Recipe.of(theirs.recipe).for_the_record()
+        settings = {new: recipe.members[old] for new, old in names.items()}
         both = [name for name in names if run.finished_folds(name)]
-        refuse_other_settings(run, {"recipe": recipe | {"members": settings}}, both, "tell them apart with --prefix")
-        ledger, their_ledger = Ledger.of(ours), Ledger.of(theirs)
+        renamed = recipe.model_copy(update={"members": settings})
+        refuse_other_settings(run, renamed, both, "tell them apart with --prefix")
+        ledger, their_ledger = ours.ledger(), theirs.ledger()
         for new, old in names.items():
             trunk = read_trunk(other, old).digest
             if new in both and read_trunk(run, new).digest != trunk:
@@ -46,17 +46,15 @@ def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
                     raise damage
             # An upgrade may vote only on the folds that every run which bought it chose it without.
             records = [(their_ledger, old), (ledger, new)] if new in both else [(their_ledger, old)]
-            earned = [k for k in range(recipe["folds"]) if all(each.counts(name, k) for each, name in records)]
+            earned = [k for k in range(recipe.folds) if all(each.counts(name, k) for each, name in records)]
             if old in their_ledger.bought or new in ledger.bought:
                 ledger.restrict(new, earned)
-            if new not in both:
-                ours["recipe"]["members"][new], ours["asked"]["members"][new] = (
-                    settings[new],
-                    theirs["asked"]["members"][old],
-                )
-        if ledger.bought:
-            ours["budget"] = asdict(ledger)
-        run.save_record(ours)
+        added = {new: old for new, old in names.items() if new not in both}
+        merged = ours.with_members(
+            ours.recipe.members | {new: settings[new] for new in added},
+            ours.asked["members"] | {new: theirs.asked["members"][old] for new, old in added.items()},
+        )
+        run.save_record(merged.updated(budget=ledger) if ledger.bought else merged)
         for new, old in names.items():
             _copy(other, old, run, new)
     say(f"`synthvote tune --run {run.path}` votes with every member that has all its folds")
@@ -81,7 +79,7 @@ def _difference(other: RunFolder, run: RunFolder) -> str | None:
         if len(ids := ours["id"][ours[column] != theirs[column]]):
             return f"other {column.replace('_', ' ')}s for {len(ids):,} images ({some(ids, 3)})"
     for key, what in [("second_folds", "other second folds"), ("equaliser", "another equaliser")]:
-        here, there = run.record()[key], other.record()[key]
+        here, there = getattr(run.record(), key), getattr(other.record(), key)
         if here != there:
             return f"{what} ({there or 'none'}, not {here or 'none'})"
     return None

@@ -23,7 +23,8 @@ from synthvote.run_folder import RunFolder
 from synthvote.training.folding import second_splits
 from synthvote.training.machine import pixel_room
 from synthvote.training.member import train_member
-from synthvote.training.planning import Plan, Request, make_plan, save_plan
+from synthvote.training.planning import Plan, make_plan, save_plan
+from synthvote.training.request import Request
 
 
 @dataclass(frozen=True)
@@ -108,12 +109,15 @@ def _describe(plan: Plan) -> None:
     spanning = int((folds.groupby(rows["group"]).nunique() > 1).sum())
     say(f"Folds: {folds.nunique()}{whose}" + (f"; {spanning:,} groups span several of them" if spanning else ""))
     say("\n".join(summary(plan.audit)))
-    if plan.record["second_folds"] == "unseen":
+    if plan.record.second_folds == "unseen":
         say("Second folds leave each AI generator out. If those names are no generators, pass --column generator=none")
-    if plan.record["second_folds"] == "seen":
+    if plan.record.second_folds == "seen":
         say("The folds leave whole generators out")
-    if plan.equaliser:
-        say(f"Equalised: every image is {plan.equaliser}. If the test set has the same shortcut, use --keep-shortcuts")
+    if plan.record.equaliser:
+        say(
+            f"Equalised: every image is {plan.record.equaliser}. "
+            "If the test set has the same shortcut, use --keep-shortcuts"
+        )
     elif flagged(plan.audit):
         say("They are only reported. If the model can see one and the test set lacks it, the score will be too high")
 
@@ -121,9 +125,11 @@ def _describe(plan: Plan) -> None:
 def _training_set(plan: Plan) -> TrainingSet:
     recipe, rows = plan.recipe, plan.dataset.rows
     labels = plan.dataset.classes.encode(rows["label"], plan.dataset.source)
-    viewed, conditions = rotate_conditions(labels, recipe.validation, int(recipe.validation_views), recipe.seed)
-    if plan.equaliser:
+    viewed, conditions = rotate_conditions(labels, recipe.validation, plan.record.recipe.validation_views, recipe.seed)
+    if plan.record.equaliser:
         viewed, conditions = np.tile(viewed, 2), np.concatenate([conditions, np.char.add(AS_GIVEN, conditions)])
-    images = Images(rows["file"].tolist(), recipe.seed, *pixel_room(recipe), plan.equaliser, rows["digest"].tolist())
-    second = second_splits(plan.table, labels, plan.record["second_folds"])
+    images = Images(
+        rows["file"].tolist(), recipe.seed, *pixel_room(recipe), plan.record.equaliser, rows["digest"].tolist()
+    )
+    second = second_splits(plan.table, labels, plan.record.second_folds)
     return TrainingSet(images, labels, plan.table["fold"].to_numpy(), viewed, conditions, second, plan.dataset.side)

@@ -25,7 +25,9 @@ from submissions.metrics import Metric, Predictions
 from submissions.sheets import read_sheet
 from synthvote.console import say
 from synthvote.files import write_arrays
-from synthvote.run_folder import MEMBER_NAME, RunFolder, reading
+from synthvote.record import RunRecord
+from synthvote.run_folder import RunFolder, reading
+from synthvote.settings import MEMBER_NAME
 from synthvote.voting.thresholds import OperatingPoints, carried_over, named_thresholds, operating_points
 from synthvote.voting.validation import SavedViews
 
@@ -48,13 +50,13 @@ def add_guest(run: RunFolder, name: str, out_of_fold: Path, test: Path, force: b
             out_of_fold=saved[np.argsort(rows)],
             test=for_test,
             test_ids=test_ids,
-            folds=run.record()["folds_digest"],
+            folds=run.record().folds_digest,
         )
     say(f"Added {name}: {len(ids):,} out-of-fold and {len(test_ids):,} test predictions")
 
 
 def tune_guests(
-    run: RunFolder, record: dict[str, Any], views: SavedViews, own: Predictions, metric: Metric, points: OperatingPoints
+    run: RunFolder, record: RunRecord, views: SavedViews, own: Predictions, metric: Metric, points: OperatingPoints
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Entries for `score.json` and for `ensemble.json`.
 
@@ -62,24 +64,24 @@ def tune_guests(
     """
     if not (names := run.guests()):
         return {}, {}
-    recipe, clean = record["recipe"], views.rows.condition == 0
+    recipe, clean = record.recipe, views.rows.condition == 0
     theirs = [_load(run, name)["out_of_fold"][views.images[clean]] for name in names]
     rows = views.rows[clean]
     rows = replace(rows, logits=_as_logits([own.probabilities[clean], *theirs], rows.prior))
-    result = tuning.tune(rows, metric, recipe["vote_on"], recipe["trials"], recipe["seed"])
+    result = tuning.tune(rows, metric, recipe.vote_on, recipe.trials, recipe.seed)
     voters = zip([OWN, *names], result.members, result.vote.weights, strict=True)
     score: dict[str, Any] = {
         "score": metric(result.tuned),
-        "interval": interval(result.tuned, metric, recipe["seed"]),
+        "interval": interval(result.tuned, metric, recipe.seed),
         "members": {name: {"score": metric(alone), "weight": weight} for name, alone, weight in voters},
     }
     named = {}
     if points:
-        score["thresholds"] = operating_points(result.vote, result.tuned, rows.fold, recipe["false_positive_rate"])
+        score["thresholds"] = operating_points(result.vote, result.tuned, rows.fold, recipe.false_positive_rate)
         named = named_thresholds(score["thresholds"])
     if "unseen" in points:
         named["unseen"] = carried_over(points["unseen"], result.tuned)["threshold"]
-    if record["second_folds"] == UNKNOWN:
+    if record.second_folds == UNKNOWN:
         named[UNKNOWN] = decisions.for_unknowns(result.tuned)
     return {"with_guests": score}, {"guests": {"names": names, **asdict(result.vote), "named_thresholds": named}}
 
@@ -122,6 +124,6 @@ def _read(file: Path, classes: Classes) -> tuple[list[str], np.ndarray]:
 def _load(run: RunFolder, name: str) -> dict[str, np.ndarray]:
     with reading(run.guest_file(name)), np.load(run.guest_file(name)) as file:
         saved = {key: file[key] for key in ("out_of_fold", "test", "test_ids", "folds")}
-    if saved["folds"] != run.record()["folds_digest"]:
+    if saved["folds"] != run.record().folds_digest:
         raise ValueError(f"{run.guest_file(name)} is for other training images; delete it, or add it again")
     return saved

@@ -9,11 +9,11 @@ from ensemble import decisions, tuning
 from submissions import reliability
 from submissions.formats import UNKNOWN
 from submissions.intervals import interval
-from submissions.metrics import Metric, Predictions, find_metric
+from submissions.metrics import Metric, Predictions
 from submissions.scorecard import scorecard
-from synthvote.budget.ledger import Ledger
 from synthvote.console import say
 from synthvote.files import write_json
+from synthvote.record import RunRecord
 from synthvote.run_folder import RunFolder
 from synthvote.voting.guests import tune_guests
 from synthvote.voting.thresholds import OperatingPoints, carried_over, named_thresholds, operating_points
@@ -28,7 +28,7 @@ class TunedVote:
     `may_write` says whether the command that holds it may keep its work in the run folder.
     """
 
-    record: dict[str, Any]
+    record: RunRecord
     ensemble: dict[str, Any]
     score: dict[str, Any]
     validation: CrossFitted | None
@@ -46,27 +46,25 @@ class TunedVote:
         return TunedVote(self.record, ensemble, score, self.validation, self.may_write)
 
 
-def voters_by_fold(record: dict[str, Any], members: list[str]) -> list[list[bool]]:
+def voters_by_fold(record: RunRecord, members: list[str]) -> list[list[bool]]:
     """For each fold, the members that may vote on it. An upgrade that stands alone has no rival to be chosen over."""
-    ledger = Ledger.of(record)
-    voters = [[ledger.counts(name, fold) for name in members] for fold in range(record["recipe"]["folds"])]
+    ledger = record.ledger()
+    voters = [[ledger.counts(name, fold) for name in members] for fold in range(record.recipe.folds)]
     return [fold if any(fold) else [True] * len(members) for fold in voters]
 
 
-def tune_vote(run: RunFolder, record: dict[str, Any], members: list[str], stamp: str) -> TunedVote:
+def tune_vote(run: RunFolder, record: RunRecord, members: list[str], stamp: str) -> TunedVote:
     """Writes nothing. All is fitted on views as inference meets them; `final_score` is on those free of shortcuts."""
-    classes, recipe = run.classes(), record["recipe"]
-    metric = find_metric(recipe["metric"], classes.detection, recipe["views"])
+    classes, recipe = record.classes, record.recipe
+    metric = record.metric
     given = saved_views(run, members)
-    scored = saved_views(run, members, equalised_first=True) if record["equaliser"] else given
-    voters, prior = voters_by_fold(record, members), given.rows.prior if record["second_folds"] == "seen" else None
-    result = tuning.tune(
-        given.rows, metric, recipe["vote_on"], recipe["trials"], recipe["seed"], voters, prior, scored.rows
-    )
+    scored = saved_views(run, members, equalised_first=True) if record.equaliser else given
+    voters, prior = voters_by_fold(record, members), given.rows.prior if record.second_folds == "seen" else None
+    result = tuning.tune(given.rows, metric, recipe.vote_on, recipe.trials, recipe.seed, voters, prior, scored.rows)
     as_given = tuning.by_fold(result.fold_votes, given.rows)
-    score = scorecard(result.tuned, metric, classes, scored.conditions, scored.generators, recipe["seed"])
+    score = scorecard(result.tuned, metric, classes, scored.conditions, scored.generators, recipe.seed)
     headline = {key: score[key] for key in ("final_score", "interval", "metric", "views")}
-    sizes = {"images": record["data"]["images"], "parameters": sum(map(run.parameters, members))}
+    sizes = {"images": record.data.images, "parameters": sum(map(run.parameters, members))}
     other_scores = _with_and_without_shortcuts(record, as_given, metric, score)
     other_scores |= second_scores(run, members, result.fold_votes, metric)
 
@@ -75,7 +73,7 @@ def tune_vote(run: RunFolder, record: dict[str, Any], members: list[str], stamp:
     score["calibration"] = reliability.calibration(rows)
     points: OperatingPoints = {}
     if classes.detection:
-        points = operating_points(result.vote, rows, given.rows.fold[typical], recipe["false_positive_rate"])
+        points = operating_points(result.vote, rows, given.rows.fold[typical], recipe.false_positive_rate)
         if unseen := other_scores.get("unseen"):
             point = unseen.pop("threshold")
             points["unseen"] = point if unseen["members"] == members else carried_over(point, rows)
@@ -121,12 +119,12 @@ def _rivals(members: list[str], result: tuning.Tuned, metric: Metric) -> dict[st
 
 
 def _with_and_without_shortcuts(
-    record: dict[str, Any], rows: Predictions, metric: Metric, score: dict[str, Any]
+    record: RunRecord, rows: Predictions, metric: Metric, score: dict[str, Any]
 ) -> dict[str, Any]:
     """`rows` are of the images as given."""
     final = {"score": score["final_score"], "interval": score["interval"]}
-    if not record["equaliser"]:
+    if not record.equaliser:
         return {"final_score_is": "as_given", "as_given": final}
-    as_given = {"score": metric(rows), "interval": interval(rows, metric, record["recipe"]["seed"])}
+    as_given = {"score": metric(rows), "interval": interval(rows, metric, record.recipe.seed)}
     as_given["ece"] = reliability.calibration(rows[metric.typical(rows.condition)])["ece"]
     return {"final_score_is": "equalised", "equalised": final, "as_given": as_given}

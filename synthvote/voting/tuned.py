@@ -3,13 +3,14 @@
 import contextlib
 import json
 from dataclasses import replace
-from typing import Any
 
 from augment.names import AS_GIVEN
 from folds.messages import some
 from synthvote.console import say
 from synthvote.files import digest
+from synthvote.record import RunRecord
 from synthvote.run_folder import RunFolder, read_json, reading
+from synthvote.settings import RecipeTable
 from synthvote.voting.scores import TunedVote, save_vote, tune_vote, voters_by_fold
 from synthvote.voting.validation import CrossFitted
 
@@ -17,12 +18,12 @@ VOTE_KEYS = ("metric", "views", "vote_on", "trials", "seed", "false_positive_rat
 
 
 def complete_members(run: RunFolder) -> list[str]:
-    recipe = run.record()["recipe"]
-    done = {name: len(run.finished_folds(name)) for name in recipe["members"]}
-    if complete := [name for name, count in done.items() if count == recipe["folds"]]:
+    recipe = run.record().recipe
+    done = {name: len(run.finished_folds(name)) for name in recipe.members}
+    if complete := [name for name, count in done.items() if count == recipe.folds]:
         return complete
     progress = ", ".join(f"{name} {count}" for name, count in done.items())
-    raise ValueError(f"no member of {run.path} has all {recipe['folds']} folds trained ({progress}); train first")
+    raise ValueError(f"no member of {run.path} has all {recipe.folds} folds trained ({progress}); train first")
 
 
 def current_vote(run: RunFolder, may_save: bool = False) -> TunedVote:
@@ -50,13 +51,13 @@ def current_vote(run: RunFolder, may_save: bool = False) -> TunedVote:
     return replace(tuned, may_write=True)
 
 
-def retune(run: RunFolder, changes: dict[str, Any], force: bool = False) -> TunedVote:
+def retune(run: RunFolder, changes: RecipeTable, force: bool = False) -> TunedVote:
     """For commands that tune. `changes` to the recipe become the run's own only once their vote is saved."""
     if not changes and not force and (saved := _saved_vote(run, run.record(), for_scoring=False)):
         return saved
     with run.lock("plan"):
         before = run.record()
-        record = before | {part: before[part] | changes for part in ("recipe", "asked")}
+        record = before.with_settings(changes)
         tuned = None if force else _saved_vote(run, record, for_scoring=False)
         if tuned is None:
             save_vote(run, tuned := _tune(run, record))
@@ -67,16 +68,16 @@ def retune(run: RunFolder, changes: dict[str, Any], force: bool = False) -> Tune
 
 def refuse_lost_folds(run: RunFolder, of_whole_members: bool = True) -> None:
     """Folds that took part in the saved vote. Deleting a member's whole folder may be meant to drop it."""
-    recipe = run.record()["recipe"]
+    recipe = run.record().recipe
     try:
         voted = read_json(run.ensemble_file).get("members", [])
     except OSError:  # never tuned
         return
-    members = [name for name in voted if name in recipe["members"] and (of_whole_members or run.finished_folds(name))]
+    members = [name for name in voted if name in recipe.members and (of_whole_members or run.finished_folds(name))]
     lost = [
         run.fold_folder(name, fold)
         for name in members
-        for fold in sorted(set(range(recipe["folds"])) - set(run.finished_folds(name)))
+        for fold in sorted(set(range(recipe.folds)) - set(run.finished_folds(name)))
     ]
     if lost:
         raise FileNotFoundError(
@@ -85,7 +86,7 @@ def refuse_lost_folds(run: RunFolder, of_whole_members: bool = True) -> None:
         )
 
 
-def _tune(run: RunFolder, record: dict[str, Any]) -> TunedVote:
+def _tune(run: RunFolder, record: RunRecord) -> TunedVote:
     members = complete_members(run)
     return tune_vote(run, record, members, _stamps(run, record, members)[0])
 
@@ -100,7 +101,7 @@ def _tuned_first(run: RunFolder, tuned: TunedVote) -> str:
     return f"{run.path} had no vote for its present members and settings, so one of {members} was tuned"
 
 
-def _saved_vote(run: RunFolder, record: dict[str, Any], for_scoring: bool = True) -> TunedVote | None:
+def _saved_vote(run: RunFolder, record: RunRecord, for_scoring: bool = True) -> TunedVote | None:
     stamps = _stamps(run, record, complete_members(run))
     accepted = stamps if for_scoring else stamps[:1]
     with contextlib.suppress(OSError):  # missing or damaged, and quickly made again
@@ -110,18 +111,18 @@ def _saved_vote(run: RunFolder, record: dict[str, Any], for_scoring: bool = True
     return None
 
 
-def _stamps(run: RunFolder, record: dict[str, Any], members: list[str]) -> list[str]:
+def _stamps(run: RunFolder, record: RunRecord, members: list[str]) -> list[str]:
     """Digests of all that a vote follows from. The first is that of a vote tuned now.
 
     An equalised run may hold a vote that was fitted on its other views. That goes on scoring until the run is tuned.
     """
-    recipe, guests = record["recipe"], run.guests()
-    inputs: list[object] = [members, [recipe[key] for key in VOTE_KEYS], voters_by_fold(record, members)]
-    logits = [run.logits_file(name, fold) for name in members for fold in range(recipe["folds"])]
+    recipe, guests = record.recipe, run.guests()
+    inputs: list[object] = [members, [getattr(recipe, key) for key in VOTE_KEYS], voters_by_fold(record, members)]
+    logits = [run.logits_file(name, fold) for name in members for fold in range(recipe.folds)]
     if guests:
         inputs.append(guests)
     for file in [*logits, *map(run.guest_file, guests)]:
         with reading(file):
             inputs.append(digest(file.read_bytes()))
-    variants = [[*inputs, AS_GIVEN], inputs] if record["equaliser"] else [inputs]
+    variants = [[*inputs, AS_GIVEN], inputs] if record.equaliser else [inputs]
     return [digest(json.dumps(variant).encode()) for variant in variants]

@@ -16,7 +16,7 @@ from synthvote.voting.validation import SavedViews, saved_views
 def second_scores(run: RunFolder, members: list[str], first: dict[int, Vote], metric: Metric) -> dict[str, Any]:
     """Entries for `score.json`. `first` has the whole vote for each of the run's own folds."""
     record = run.record()
-    kind, recipe = record["second_folds"], record["recipe"]
+    kind, recipe = record.second_folds, record.recipe
     checked = [name for name in members if any(run.member_folder(name).glob("fold*/second.npz"))]
     if not kind or not checked:
         return {}
@@ -25,7 +25,7 @@ def second_scores(run: RunFolder, members: list[str], first: dict[int, Vote], me
     second_fold, everyone = run.folds()["second_fold"].to_numpy()[own.images], np.full(len(checked), True)
     votes = {
         fold: tuning.fit_vote(
-            own.rows[second_fold != fold], metric, recipe["vote_on"], 0, recipe["seed"], everyone, own.rows.prior
+            own.rows[second_fold != fold], metric, recipe.vote_on, 0, recipe.seed, everyone, own.rows.prior
         )
         for fold in np.unique(second.rows.fold)
     }
@@ -33,13 +33,13 @@ def second_scores(run: RunFolder, members: list[str], first: dict[int, Vote], me
         rows = tuning.by_fold(votes, second.rows)
         return {"unknown": _unknown(run, votes, own, second, rows, metric) | {"members": checked}}
     if checked != members:  # both scores must be of the same members
-        first = tuning.tune(own.rows, metric, recipe["vote_on"], 0, recipe["seed"], prior=own.rows.prior).fold_votes
+        first = tuning.tune(own.rows, metric, recipe.vote_on, 0, recipe.seed, prior=own.rows.prior).fold_votes
 
     def card(of_second: bool) -> dict[str, Any]:
         """On the same kind of views as `final_score`."""
         views = saved_views(run, checked, of_second, equalised_first=True)
         rows = tuning.by_fold(votes if of_second else first, views.rows)
-        full = scorecard(rows, metric, run.classes(), views.conditions, views.generators, recipe["seed"])
+        full = scorecard(rows, metric, run.classes(), views.conditions, views.generators, recipe.seed)
         return {"score": full["final_score"], "members": checked} | {k: full[k] for k in ("interval", "generators")}
 
     second_is_unseen = kind == "unseen"

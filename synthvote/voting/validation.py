@@ -30,14 +30,14 @@ def saved_views(run: RunFolder, members: list[str], second: bool = False, equali
     A run that equalises also has views that were `equalised_first`, in which a degradation cannot bring out a shortcut.
     """
     record, table, classes = run.record(), run.folds(), run.classes()
-    as_given = bool(record["equaliser"]) and not equalised_first
+    as_given = bool(record.equaliser) and not equalised_first
     folds = range(table["second_fold" if second else "fold"].max() + 1)
     saved = [[run.out_of_fold(name, fold, second) for fold in folds] for name in members]
     images, names = (np.concatenate([fold[key] for fold in saved[0]]) for key in ("row", "condition"))
     kept = np.char.startswith(names, AS_GIVEN) == as_given
     conditions, condition_names = number_conditions(np.char.replace(names[kept], AS_GIVEN, ""))
     truth, groups = classes.encode(table["label"], run.folds_file), table["group"].to_numpy()
-    if record["second_folds"] == ("unseen" if second else "seen"):  # the luck lies in which generators there are
+    if record.second_folds == ("unseen" if second else "seen"):  # the luck lies in which generators there are
         groups = generator_groups(truth == 1, table["generator"], groups)
     images = images[kept]
     rows = OutOfFold(

@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from synthvote.run_folder import FORMAT, RunFolder, migrate
+from synthvote.record import FORMAT, migrate
+from synthvote.run_folder import RunFolder
 from synthvote.tensor_files import read_tensors, write_tensors
 
 RELEASED = sorted(Path(__file__).parent.glob("formats/*"))
@@ -38,7 +39,7 @@ def test_a_released_folder_scores_as_it_did_and_is_not_rewritten(cli, fixture, t
     run = shutil.copytree(fixture / kind, tmp_path / kind)
     before = contents(run)
     assert_scores_as_released(cli, fixture, run)
-    assert RunFolder(run).record()["format"] == FORMAT
+    assert RunFolder(run).is_bundle() == (kind == "bundle")
     assert contents(run) == before
 
 

@@ -6,7 +6,8 @@ import torch
 from models.device import Device
 from synthvote.recipe import BUILT_IN, read_recipe
 from synthvote.run_folder import RunFolder
-from synthvote.training.planning import Request, make_plan
+from synthvote.training.planning import make_plan
+from synthvote.training.request import Request
 
 
 @pytest.mark.parametrize("name", sorted(file.stem for file in BUILT_IN.glob("*.toml")))

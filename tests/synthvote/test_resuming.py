@@ -237,7 +237,7 @@ def test_members_and_folds_from_another_machine_merge(cli, refused, detection, d
 def test_merge_ignores_names_and_says_what_else_differs(cli, refused, detection_run, tmp_path, change, named):
     other = RunFolder(shutil.copytree(detection_run, tmp_path / "other"))
     change(other.folds()).to_csv(other.folds_file, index=False)
-    other.save_record(other.record() | {"folds_digest": digest(other.folds_file.read_bytes())})
+    other.save_record(other.record().updated(folds_digest=digest(other.folds_file.read_bytes())))
     merge = "merge", other.path, "--run", detection_run, "--prefix", "ann_"
     if named:
         refused(*merge, saying=[named])

@@ -6,7 +6,7 @@ import pytest
 
 from synthvote.files import staged
 from synthvote.run_folder import RunFolder
-from synthvote.training.planning import Request
+from synthvote.training.request import Request
 from synthvote.training.stage import train
 
 

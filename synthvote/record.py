@@ -1,0 +1,82 @@
+"""What `run.json` holds, and how that of an older format is brought up to date."""
+
+import copy
+from dataclasses import asdict
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from augment.equalise import Equaliser
+from folds.classes import Classes
+from folds.manifest import NO_HINTS, NONE, Hints
+from submissions.metrics import Metric, find_metric
+from synthvote.budget.ledger import Ledger
+from synthvote.settings import RecipeTable, ResolvedRecipe
+
+FORMAT, OLDEST_FORMAT = 4, 3
+# What the second folds measure. They are `seen` if the run's own folds are the ones that leave generators out.
+SecondFolds = Literal["unseen", "seen", "unknown"] | None
+
+
+class DataRecord(BaseModel):
+    """`fingerprint` has a digest for each column of the training set that must not change."""
+
+    model_config = ConfigDict(frozen=True)
+
+    images: int
+    hints: Hints = NO_HINTS
+    fingerprint: dict[str, str] = {}
+
+
+class RunRecord(BaseModel):
+    """`asked` is the recipe as it was written. `root` is where the paths in folds.csv start from."""
+
+    model_config = ConfigDict(frozen=True)
+
+    bundle: bool = False
+    recipe: ResolvedRecipe
+    asked: RecipeTable
+    classes: Classes
+    data: DataRecord
+    equaliser: Equaliser
+    second_folds: SecondFolds
+    root: str
+    versions: dict[str, str] = {}
+    folds_digest: str
+    budget: Ledger | None = None
+
+    @property
+    def metric(self) -> Metric:
+        return find_metric(self.recipe.metric, self.classes.detection, self.recipe.views)
+
+    def ledger(self) -> Ledger:
+        """A copy that the caller may change; an empty one for a run without a budget."""
+        return copy.deepcopy(self.budget) or Ledger()
+
+    def updated(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+    def with_settings(self, changes: RecipeTable) -> Self:
+        """With these keys of the whole run changed, as if they had been asked for from the start."""
+        return self.updated(recipe=ResolvedRecipe(**dict(self.recipe) | changes), asked=self.asked | changes)
+
+    def with_members(self, resolved: dict[str, RecipeTable], asked: dict[str, RecipeTable]) -> Self:
+        recipe = self.recipe.model_copy(update={"members": resolved})
+        return self.updated(recipe=recipe, asked=self.asked | {"members": asked})
+
+    def as_json(self) -> dict[str, Any]:
+        """Without the entries that do not apply to this run."""
+        content = self.model_dump(mode="json", exclude={key for key in ("bundle", "budget") if not getattr(self, key)})
+        return {"format": FORMAT} | content | ({} if self.equaliser else {"equaliser": {}})
+
+
+def migrate(content: dict[str, Any]) -> dict[str, Any]:
+    """An older format's `run.json` as today's format has it. Only in memory: reading never changes a run."""
+    if content["format"] == 3:
+        # Its weights have no digests, and are read without. It never read a fold column, and grouped by fewer
+        # columns, so the same data now has other groups; the run goes on with the folds that it has.
+        data = copy.deepcopy(content["data"])
+        data["hints"]["columns"]["fold"] = NONE
+        data.get("fingerprint", {}).pop("groups", None)
+        content = content | {"format": 4, "classes": asdict(Classes.by_name(**content["classes"])), "data": data}
+    return content

@@ -1,0 +1,144 @@
+"""The record and the folds of a new run, and those of a run that already has trained folds and is to get more."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+
+import pandas as pd
+
+import synthvote
+from augment.conditions import SUITES
+from augment.equalise import Equaliser
+from folds.shortcuts import find_shortcuts
+from models.device import choose_device
+from models.probe import Probe
+from models.settings import MemberSettings
+from submissions.metrics import find_metric
+from synthvote.budget.ledger import Ledger
+from synthvote.data.audit import flagged
+from synthvote.data.equalising import choose_equaliser
+from synthvote.files import digest
+from synthvote.recipe import Recipe
+from synthvote.record import DataRecord, RunRecord, SecondFolds
+from synthvote.run_folder import RunFolder
+from synthvote.settings import RecipeTable, ResolvedRecipe
+from synthvote.training.conflicts import refuse_other_data, refuse_other_settings
+from synthvote.training.folding import as_csv, fold_table, second_kind
+from synthvote.training.request import Inputs, Request
+from synthvote.weights import download
+
+LIBRARIES = ("albumentations", "numpy", "opencv-python-headless", "optuna", "pillow", "timm", "torch")
+# About this many degraded views make the validation score's noise that of the images, not of the views.
+ENOUGH_VIEWS = 3000
+MOST_AUTO_VIEWS = 4
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What a record takes over from the one before it."""
+
+    members: dict[str, MemberSettings] = field(default_factory=dict)
+    budget: Ledger | None = None
+
+
+def create_run(inputs: Inputs, earlier: RunRecord | None, request: Request) -> tuple[RunRecord, pd.DataFrame]:
+    """An `earlier` run has no trained fold to lose. Only its budget's plan is kept, and only for the same job."""
+    recipe = inputs.recipe
+    second_folds, equaliser = second_kind(inputs.dataset, recipe), _choose_equaliser(inputs, recipe, request)
+    # A recipe without a frozen member would never measure the second folds, so its first member does.
+    if second_folds and all(one.second_folds == "auto" and not one.frozen for one in recipe.members.values()):
+        inputs = _taking_second_folds(inputs, inputs.picked[:1])
+    table = fold_table(inputs.dataset, recipe, second_folds)
+    is_same_job = earlier and (earlier.asked, earlier.data) == (inputs.asked, _data_record(inputs))
+    kept = _kept_from(earlier, inputs, trained=[]) if earlier and is_same_job else Kept()
+    return _record(inputs, equaliser, second_folds, digest(as_csv(table).encode()), kept), table
+
+
+def extend_run(inputs: Inputs, earlier: RunRecord, run: RunFolder, trained: list[str]) -> RunRecord:
+    """New work must fit the folds, classes and equaliser on which the `trained` members stand."""
+    if earlier.classes.are_those_of(inputs.dataset.classes):
+        inputs = replace(inputs, dataset=replace(inputs.dataset, classes=earlier.classes))
+    if earlier.second_folds:
+        taking = [name for name in trained if earlier.asked["members"][name].get("second_folds") is True]
+        inputs = _taking_second_folds(inputs, taking)
+    record = _record(
+        inputs, earlier.equaliser, earlier.second_folds, earlier.folds_digest, _kept_from(earlier, inputs, trained)
+    )
+    refuse_other_data(run, inputs.dataset.rows, record)
+    refuse_other_settings(run, record.recipe, trained, "use another member name or another --run")
+    return record
+
+
+def _record(
+    inputs: Inputs, equaliser: Equaliser, second_folds: SecondFolds, folds_digest: str, kept: Kept
+) -> RunRecord:
+    dataset = inputs.dataset
+    return RunRecord(
+        recipe=_resolve(inputs, equaliser.side or dataset.side, kept.members),
+        asked=inputs.asked,
+        classes=dataset.classes,
+        data=_data_record(inputs),
+        equaliser=equaliser,
+        second_folds=second_folds,
+        root=str(dataset.root.resolve()),
+        versions={"synthvote": synthvote.__version__} | {name: version(name) for name in LIBRARIES},
+        folds_digest=folds_digest,
+        budget=kept.budget,
+    )
+
+
+def _resolve(inputs: Inputs, side: int, settled: dict[str, MemberSettings]) -> ResolvedRecipe:
+    """Replace each `auto`, for images of this side, except in the members that are `settled`."""
+    recipe, images, detection = inputs.recipe, len(inputs.dataset.rows), inputs.dataset.classes.detection
+    suite, views = recipe.validation, recipe.validation_views
+    if suite == "auto":
+        suite = "challenge" if detection else "chains"
+    if views == "auto":
+        views = min(math.ceil(ENOUGH_VIEWS / images), MOST_AUTO_VIEWS)
+    members = {
+        name: settled.get(name) or member.resolved(images, side, detection) for name, member in recipe.members.items()
+    }
+    resolved = {
+        "validation": suite,
+        "validation_views": min(views, len(SUITES[suite])),
+        "metric": find_metric(recipe.metric, detection).name,
+        "members": members,
+    }
+    return Recipe.model_validate(dict(recipe) | resolved).for_the_record()
+
+
+def _kept_from(earlier: RunRecord, inputs: Inputs, trained: list[str]) -> Kept:
+    """Members that are trained or planned stay as they were resolved, unless they are now asked for with other keys."""
+    ledger, asked = earlier.ledger(), inputs.asked["members"]
+    unchanged = [name for name in [*trained, *ledger.planned] if asked[name] == earlier.asked["members"][name]]
+    ledger.planned = {name: seconds for name, seconds in ledger.planned.items() if name in unchanged}
+    members = {name: MemberSettings.model_validate(earlier.recipe.members[name]) for name in unchanged}
+    return Kept(members, ledger if earlier.budget else None)
+
+
+def _data_record(inputs: Inputs) -> DataRecord:
+    return DataRecord(images=len(inputs.dataset.rows), hints=inputs.hints, fingerprint=inputs.dataset.fingerprint())
+
+
+def _taking_second_folds(inputs: Inputs, names: Collection[str]) -> Inputs:
+    members: dict[str, RecipeTable] = inputs.asked["members"]
+    members = members | {name: {"second_folds": True} | members[name] for name in names}
+    return replace(inputs, asked=inputs.asked | {"members": members})
+
+
+def _choose_equaliser(inputs: Inputs, recipe: Recipe, request: Request) -> Equaliser:
+    """Size and compression must not tell real from AI. Between generators, they are part of what each leaves."""
+    dataset = inputs.dataset
+    if not dataset.classes.real or recipe.shortcuts == "keep":
+        return Equaliser()
+
+    def probe(side: int) -> Probe:
+        member = next((one for one in recipe.members.values() if one.frozen), next(iter(recipe.members.values())))
+        download(member, request.clock)
+        return Probe(member, side, choose_device(request.device, recipe.precision))
+
+    if dataset.classes.detection:
+        return choose_equaliser(dataset.rows, flagged(inputs.audit), probe)
+    rows = dataset.rows.assign(label=dataset.is_ai)
+    return choose_equaliser(rows, [found.feature for found in find_shortcuts(rows) if found.flagged], probe)

@@ -1,0 +1,89 @@
+"""What a training command asks for, with the data that it names and what the run already remembers."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from folds.dataset import Dataset
+from folds.folding import DEAL_ANEW
+from folds.manifest import NO_HINTS, Hints, inherit
+from models.device import choose_device
+from synthvote.budget.clock import Clock
+from synthvote.data import reading
+from synthvote.data.account import give_account
+from synthvote.data.audit import Findings, examine
+from synthvote.data.reserve import without_reserved
+from synthvote.recipe import Recipe, check_recipe, revise
+from synthvote.record import RunRecord
+from synthvote.run_folder import RunFolder
+from synthvote.settings import RecipeTable
+
+
+@dataclass(frozen=True)
+class Request:
+    """Whatever is left out is as the run has it, or as the default recipe has it for a new run."""
+
+    data: Path
+    recipe: str | None = None
+    settings: RecipeTable = field(default_factory=dict)
+    backbones: list[str] = field(default_factory=list)
+    fold: int | None = None
+    hints: Hints = NO_HINTS
+    skip_unreadable: bool = False
+    device: str = "auto"
+    clock: Clock | None = None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A request with nothing left out. `picked` are the members of `asked` that the command is about."""
+
+    asked: RecipeTable
+    picked: list[str]
+    hints: Hints
+    dataset: Dataset
+    audit: Findings
+
+    @property
+    def recipe(self) -> Recipe:
+        return check_recipe(self.asked, "--set")
+
+
+def read_inputs(run: RunFolder, earlier: RunRecord | None, request: Request) -> Inputs:
+    kept = earlier.asked if earlier else {"members": {}}
+    asked, picked = revise(kept, _recipe_name(earlier, request), request.settings, request.backbones)
+    recipe = check_recipe(asked, "--set")  # before the data, which takes longer to read
+    hints = inherit(request.hints, earlier.data.hints if earlier else NO_HINTS)
+    dataset = reading.training_set(request.data, hints, request.skip_unreadable)
+    if run.path.resolve() == request.data.resolve() or run.path.resolve().is_relative_to(dataset.source.resolve()):
+        raise ValueError(f"{run.path} lies in {request.data}, where its files would be read as data; use another --run")
+    dataset = without_reserved(dataset, skip=recipe.reserved == "skip")
+    give_account(dataset)
+    if dataset.given_folds:
+        asked = _with_given_folds(asked, dataset, request)
+    folds = dataset.given_folds or recipe.folds
+    if request.fold is not None and not 0 <= request.fold < folds:
+        raise ValueError(f"--fold {request.fold}: this run has folds 0 to {folds - 1}")
+    return Inputs(asked, picked, hints, dataset, examine(dataset))
+
+
+def _recipe_name(earlier: RunRecord | None, request: Request) -> str | None:
+    """None keeps the run's own recipe."""
+    on_cuda = choose_device(request.device).is_cuda  # also refuses an absent device before any work
+    if request.recipe or earlier:
+        return request.recipe
+    return "gpu" if on_cuda and not request.clock else "default"
+
+
+def _with_given_folds(asked: RecipeTable, dataset: Dataset, request: Request) -> RecipeTable:
+    """The table's folds take the place of a recipe's, but not of what the command itself asks for."""
+    given = dataset.given_folds
+    wanted = request.settings.get("folds", given)
+    groups_span_folds = dataset.rows.groupby("group")["fold"].nunique().max() > 1
+    for clashes, wish in [
+        (wanted != given, f"--folds {wanted}"),
+        (asked.get("split") == "generators", "--split generators"),
+        (request.hints.group and dataset.grouped_by and groups_span_folds, f"--group {request.hints.group}"),
+    ]:
+        if clashes:
+            raise ValueError(f"{dataset.source} has {given} folds of its own, which do not fit {wish}; {DEAL_ANEW}")
+    return asked | {"folds": given}
