@@ -21,8 +21,12 @@ class Equaliser:
         return bool(self.side or self.quality)
 
     def __str__(self) -> str:
-        steps = [f"{'cropped' if self.fit == 'crop' else 'shrunk'} to {self.side} px square"] * bool(self.side)
-        return " and ".join(steps + [f"compressed at JPEG quality {self.quality}"] * bool(self.quality))
+        steps = []
+        if self.side:
+            steps.append(f"{'cropped' if self.fit == 'crop' else 'shrunk'} to {self.side} px square")
+        if self.quality:
+            steps.append(f"compressed at JPEG quality {self.quality}")
+        return " and ".join(steps)
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         from augment.operations import jpeg  # every run's record has an equaliser, and reading one needs no torch

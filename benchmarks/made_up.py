@@ -12,7 +12,7 @@ import pandas as pd
 from augment.conditions import rotate_conditions
 from augment.equalise import Equaliser
 from folds.classes import Classes
-from folds.decode import decode
+from folds.images.decode import decode
 from synthvote.files import digest, write_json
 from synthvote.record import DataRecord, RunRecord
 from synthvote.run_folder import RunFolder

@@ -21,10 +21,10 @@ from PIL import Image
 
 from augment.simulator import Simulator
 from folds.dataset import read_training_set
-from folds.folding import deal_folds
+from folds.images.scan import find_unreadable
+from folds.images.workers import usable_cores
 from folds.readers.source import list_images
-from folds.scan import find_unreadable
-from folds.workers import usable_cores
+from folds.splitting.folding import deal_folds
 from models.backbones import fitting_size
 from models.device import choose_device
 from models.pixels import Images

@@ -118,7 +118,7 @@ def fit_vote(
     allowed: np.ndarray,
     prior: np.ndarray | None = None,
 ) -> Vote:
-    """From equal weights towards the likeliest, and from there towards Optuna's, each as far as its gain is sure.
+    """Move from equal weights to the likeliest, and then to Optuna's. Each move is shrunk by its bootstrap noise.
 
     Log loss hears from every row, so it tells a weak member from a strong one with far fewer rows than accuracy does.
     """

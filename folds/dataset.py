@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from folds.audit.duplicates import number_copies
 from folds.check.other_sets import understand_as
 from folds.check.task import Understanding, Unsettled, understand
 from folds.classes import Classes
-from folds.duplicates import number_copies
+from folds.images.scan import Scan, Unreadable, scan_readable
 from folds.manifest import NO_HINTS, Hints
 from folds.readers.source import list_labelled
-from folds.scan import Scan, Unreadable, scan_readable
-from folds.splits import link
+from folds.splitting.splits import link
 from folds.words import label_key
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from folds.decode import ends_as_image
+from folds.images.decode import ends_as_image
 from folds.manifest import ROLES
 from folds.messages import some
 

@@ -15,7 +15,7 @@ from models.dataset import TrainingSet
 from models.device import Device
 from models.features import count_rows
 from models.inference import show_views
-from models.pixels import Way, seeded
+from models.pixels import Preprocessing, seeded
 from models.settings import TRAIN_VIEWS, MemberSettings
 from models.steps import warm_up_steps
 from models.trainer import Trainer
@@ -85,7 +85,7 @@ class Costs:
         if not len(views):
             return 0
         tried, started = self.data.views(seeded("timing").choice(views, TIMED_VIEWS)), time.perf_counter()
-        list(show_views(self.data.images, tried, [Way(View(), 32)]))
+        list(show_views(self.data.images, tried, [Preprocessing(View(), 32)]))
         return (time.perf_counter() - started) * len(views) / TIMED_VIEWS
 
     def _time_frozen(self, name: str, settings: MemberSettings) -> Speed:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from folds.workers import local_ranks, usable_cores
+from folds.images.workers import local_ranks, usable_cores
 from models.layers import PointwiseLinear, use_int8
 from models.precision import Precision
 from models.team import ALONE, Team

@@ -8,12 +8,12 @@ from tqdm import tqdm
 
 from augment.names import AS_GIVEN
 from augment.views import mirror
-from folds.workers import in_batches, prepare
+from folds.images.workers import in_batches, prepare
 from models.dataset import TrainingSet
 from models.detector import Trunk
 from models.device import Device
 from models.inference import Batcher
-from models.pixels import Way
+from models.pixels import Preprocessing
 from models.settings import MemberSettings
 
 
@@ -32,8 +32,10 @@ class Features:
         self.simulated_from = len(validated)
         self.images = np.concatenate([validated, np.arange(self.shape[0] - len(validated)) % len(data.images)])
         # Nothing trains on views that are as given: how hard a blur hit them still shows their first size.
-        self.fair = np.full(self.shape[0], True)
-        self.fair[: len(validated)] = np.repeat(~np.char.startswith(data.view_conditions, AS_GIVEN), settings.showings)
+        self.trainable_rows = np.full(self.shape[0], True)
+        self.trainable_rows[: len(validated)] = np.repeat(
+            ~np.char.startswith(data.view_conditions, AS_GIVEN), settings.showings
+        )
         self.batcher = Batcher(device, int(settings.size))
         self.use(np.empty((0, width), np.float16))
 
@@ -77,8 +79,10 @@ class Features:
             draw = (row - self.simulated_from) // len(data.images), 0
             return list(data.images.for_training(image, settings, draw))
         view, showing = divmod(row, settings.showings)
-        [shown] = data.images.for_testing(image, [str(data.view_conditions[view])], [way := Way.testing(settings)])
-        return [*shown[way], *(mirror(shown[way]) if settings.validated_flips else [])][showing:]
+        [shown] = data.images.for_testing(
+            image, [str(data.view_conditions[view])], [preprocessing := Preprocessing.testing(settings)]
+        )
+        return [*shown[preprocessing], *(mirror(shown[preprocessing]) if settings.validated_flips else [])][showing:]
 
     def _through_trunk(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
         return self.batcher(lambda pixels: torch.cat(self.trunk(pixels)[1], 1).half(), squares)

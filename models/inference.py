@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from augment.views import flip_views, mirror
-from folds.workers import prepare
+from folds.images.workers import prepare
 from models.detector import Top, Trunk
 from models.device import Device
-from models.pixels import Images, Way
+from models.pixels import Images, Preprocessing
 from models.settings import MemberSettings
 
-# The squares of one view of an image, for each way of showing it.
-Shown = dict[Way, np.ndarray]
+# The squares of one view of an image, for each preprocessing.
+Shown = dict[Preprocessing, np.ndarray]
 # Views are prepared this many at a time, or fewer if their squares would take more bytes than this.
 MOST_VIEWS, MOST_BYTES = 512, 2**27
 
@@ -48,11 +48,11 @@ class Member:
 
     def __init__(self, settings: MemberSettings, trunk: Trunk, tops: list[Top], device: Device, flip: bool) -> None:
         self.settings, self.trunk, self.tops, self.flip = settings, trunk, tops, flip
-        self.way, self.batcher = Way.testing(settings), Batcher(device, int(settings.size))
+        self.preprocessing, self.batcher = Preprocessing.testing(settings), Batcher(device, int(settings.size))
 
     def logits(self, views: Sequence[Shown]) -> np.ndarray:
         """The mean over each view's squares, their flips and the folds."""
-        squares = [square for view in views for square in view[self.way]]
+        squares = [square for view in views for square in view[self.preprocessing]]
         # For a few squares, reading the weights is most of the work, so the mirror images join their batch.
         if self.flip and 2 * len(squares) <= self.batcher.size and not self.batcher.device.fixed_batches:
             both = [each for square in squares for each in (square, mirror(square))]
@@ -69,7 +69,7 @@ class Member:
 def show_views(
     images: Images,
     views: Iterable[tuple[int, str]],
-    ways: Collection[Way],
+    preprocessings: Collection[Preprocessing],
     unread: dict[int, str] | None = None,
     side: int | None = None,
 ) -> Iterator[list[Shown]]:
@@ -77,7 +77,7 @@ def show_views(
 
     Given `unread`, an image that cannot be read is noted there, and its views are empty.
     """
-    size = sum(3 * way.size**2 * way.view.test_count for way in ways)
+    size = sum(3 * preprocessing.size**2 * preprocessing.view.test_count for preprocessing in preprocessings)
     count = min(max(1, MOST_BYTES // size), MOST_VIEWS)
 
     def chunks() -> Iterator[list[tuple[int, list[str]]]]:
@@ -92,7 +92,7 @@ def show_views(
 
     def show(job: tuple[int, list[str]]) -> list[Shown]:
         try:
-            return images.for_testing(*job, ways)
+            return images.for_testing(*job, preprocessings)
         except OSError as error:
             if unread is None:
                 raise

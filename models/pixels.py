@@ -15,9 +15,9 @@ from augment.names import AS_GIVEN
 from augment.simulator import Simulator
 from augment.views import View, random_flip
 from augment.working_copy import WorkingCopies
-from folds.decode import Source, count_pixels, with_pixels
-from folds.memory import LARGE_PIXELS, few_at_a_time
-from folds.workers import in_batches, prepare
+from folds.images.decode import Source, count_pixels, with_pixels
+from folds.images.memory import LARGE_PIXELS, few_at_a_time
+from folds.images.workers import in_batches, prepare
 from models.cache import PixelCache
 from models.settings import MemberSettings
 
@@ -31,7 +31,7 @@ def seeded(*keys: int | str) -> np.random.Generator:
     return np.random.default_rng([zlib.crc32(key.encode()) if isinstance(key, str) else key for key in keys])
 
 
-class Way(NamedTuple):
+class Preprocessing(NamedTuple):
     """How a member is shown an image. Members that agree on it share their squares."""
 
     view: View
@@ -74,8 +74,8 @@ class Images:
         self.loading = [threading.Lock() for _ in range(64)]
         # A decoded image never spills, since its own file is quicker to read than a copy.
         self.decoded, self.squares = PixelCache(memory // 2), PixelCache(memory // 2, disk)
-        self.later_tests: set[Way] = set()
-        self.later_draws: dict[Way, int] = {}
+        self.later_tests: set[Preprocessing] = set()
+        self.later_draws: dict[Preprocessing, int] = {}
         cv2.setNumThreads(0)  # or each of our threads would start one per core
 
     def __len__(self) -> int:
@@ -105,11 +105,16 @@ class Images:
 
     def expect(self, member: MemberSettings, folds: int, later: Sequence[MemberSettings]) -> None:
         """`member` trains this many folds now, and the others after it. Only squares needed again are kept."""
-        self.later_tests, self.later_draws = set(map(Way.testing, later)), {}
+        self.later_tests, self.later_draws = set(map(Preprocessing.testing, later)), {}
         for settings in [*later, *[member] * (folds > 1 and not member.frozen)]:
-            way, draws = Way.training(settings), int(settings.train_views if settings.frozen else settings.epochs)
-            self.later_draws[way] = max(draws, self.later_draws.get(way, 0))
-        self.squares.keep_only({Way.testing(member), Way.training(member), *self.later_tests, *self.later_draws})
+            preprocessing, draws = (
+                Preprocessing.training(settings),
+                int(settings.train_views if settings.frozen else settings.epochs),
+            )
+            self.later_draws[preprocessing] = max(draws, self.later_draws.get(preprocessing, 0))
+        self.squares.keep_only(
+            {Preprocessing.testing(member), Preprocessing.training(member), *self.later_tests, *self.later_draws}
+        )
 
     def unshared(self) -> Self:
         """With the same decoded images and no squares: a timing must not find its views ready made."""
@@ -128,8 +133,10 @@ class Images:
             if not self.decoded.has_room(max(sizes)):
                 return
 
-    def for_testing(self, row: int, conditions: Sequence[str], ways: Collection[Way]) -> list[dict[Way, np.ndarray]]:
-        """Per condition, each way's squares. All show the same degraded pixels, so that their logits can be voted."""
+    def for_testing(
+        self, row: int, conditions: Sequence[str], preprocessings: Collection[Preprocessing]
+    ) -> list[dict[Preprocessing, np.ndarray]]:
+        """Per condition, each preprocessing's squares. All show the same pixels, so that their logits can be voted."""
         equalised = functools.cache(lambda native: self.equalised(row, native))
         given = functools.cache(lambda native: self.as_given(row, native))
 
@@ -141,12 +148,14 @@ class Images:
                 return apply(equalised(native), rng)
             return self.copies.equalise(apply(given(native), rng))
 
-        def show(way: Way, degraded: np.ndarray) -> np.ndarray:
-            return np.stack(way.view.for_testing(degraded, way.size))
+        def show(preprocessing: Preprocessing, degraded: np.ndarray) -> np.ndarray:
+            return np.stack(preprocessing.view.for_testing(degraded, preprocessing.size))
 
-        def show_all() -> list[dict[Way, np.ndarray]]:
+        def show_all() -> list[dict[Preprocessing, np.ndarray]]:
             return [
-                self._shared(row, condition, ways, self.later_tests, functools.partial(degrade, condition), show)
+                self._shared(
+                    row, condition, preprocessings, self.later_tests, functools.partial(degrade, condition), show
+                )
                 for condition in conditions
             ]
 
@@ -154,18 +163,22 @@ class Images:
 
     def for_training(self, row: int, settings: MemberSettings, draw: Draw) -> np.ndarray:
         """A degraded square and, for paired training, a clean one."""
-        own, simulator = Way.training(settings), settings.simulator
+        own, simulator = Preprocessing.training(settings), settings.simulator
         progress = (draw[0] + 0.5) / int(settings.epochs) if simulator.curriculum else 1
-        later = [way for way, draws in self.later_draws.items() if draw[0] < draws and way.simulator == simulator]
+        later = [
+            preprocessing
+            for preprocessing, draws in self.later_draws.items()
+            if draw[0] < draws and preprocessing.simulator == simulator
+        ]
 
         def degrade(native: bool) -> np.ndarray:
             return simulator(self.equalised(row, native), seeded(self.seed, "simulator", row, *draw), progress)
 
-        def show(way: Way, degraded: np.ndarray) -> np.ndarray:
+        def show(preprocessing: Preprocessing, degraded: np.ndarray) -> np.ndarray:
             rng = seeded(self.seed, "view", row, *draw)
-            versions = [degraded, self.equalised(row, way.native)] if way.paired else [degraded]
-            squares = [way.view.for_training(version, way.size, rng) for version in versions]
-            return np.stack([random_flip(square, rng) if way.flip else square for square in squares])
+            versions = [degraded, self.equalised(row, preprocessing.native)] if preprocessing.paired else [degraded]
+            squares = [preprocessing.view.for_training(version, preprocessing.size, rng) for version in versions]
+            return np.stack([random_flip(square, rng) if preprocessing.flip else square for square in squares])
 
         work = functools.partial(self._shared, row, (draw, progress), [own], later, degrade, show)
         return few_at_a_time(self._pixel_count(row), work)[own]
@@ -174,26 +187,32 @@ class Images:
         self,
         row: int,
         view: Hashable,
-        ways: Collection[Way],
-        later: Collection[Way],
+        preprocessings: Collection[Preprocessing],
+        later: Collection[Preprocessing],
         degrade: Callable[[bool], np.ndarray],
-        show: Callable[[Way, np.ndarray], np.ndarray],
-    ) -> dict[Way, np.ndarray]:
+        show: Callable[[Preprocessing, np.ndarray], np.ndarray],
+    ) -> dict[Preprocessing, np.ndarray]:
         """A degraded image is too large to keep, so the squares that are wanted `later` are cut from it now."""
         key, degraded = (row, view), {}
 
-        def cut(way: Way) -> np.ndarray:
-            native = way.native and self._is_large(row)  # otherwise one image serves every way
+        def cut(preprocessing: Preprocessing) -> np.ndarray:
+            native = preprocessing.native and self._is_large(row)  # otherwise one image serves all
             if native not in degraded:
                 degraded[native] = degrade(native)
-            return show(way, degraded[native])
+            return show(preprocessing, degraded[native])
 
-        found = {way: squares for way in ways if (squares := self.squares.get(way, key)) is not None}
-        if len(found) < len(ways):
-            found = {way: cut(way) for way in ways}
-            for way in later:
-                if self.squares.has_room(3 * way.size**2):
-                    self.squares.put(way, key, found[way] if way in found else cut(way))
+        found = {
+            preprocessing: squares
+            for preprocessing in preprocessings
+            if (squares := self.squares.get(preprocessing, key)) is not None
+        }
+        if len(found) < len(preprocessings):
+            found = {preprocessing: cut(preprocessing) for preprocessing in preprocessings}
+            for preprocessing in later:
+                if self.squares.has_room(3 * preprocessing.size**2):
+                    self.squares.put(
+                        preprocessing, key, found[preprocessing] if preprocessing in found else cut(preprocessing)
+                    )
         return found
 
     def _kept(self, key: Hashable, load: Callable[[], np.ndarray]) -> np.ndarray:

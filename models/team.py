@@ -18,7 +18,7 @@ class Team:
     group: Any = None
 
     @property
-    def leads(self) -> bool:
+    def is_rank_zero(self) -> bool:
         return self.rank == 0
 
     def gather(self, own: Thing) -> list[Thing]:
@@ -28,20 +28,20 @@ class Team:
             distributed.all_gather_object(everyones, own, self.group)
         return everyones
 
-    def leaders(self, own: Thing) -> Thing:
-        """The leader's, for all."""
+    def broadcast(self, own: Thing) -> Thing:
+        """Rank zero's value, for all ranks."""
         box = [own]
         if self.size > 1:
             distributed.broadcast_object_list(box, distributed.get_global_rank(self.group, 0), self.group)
         return box[0]
 
     @contextmanager
-    def leader_first(self) -> Iterator[None]:
-        """The others enter the block once the leader has left it."""
-        if not self.leads:
+    def rank_zero_first(self) -> Iterator[None]:
+        """The others enter the block once rank zero has left it."""
+        if not self.is_rank_zero:
             self.gather(None)
         yield
-        if self.leads:
+        if self.is_rank_zero:
             self.gather(None)
 
     @torch.no_grad()

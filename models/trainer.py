@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from folds.workers import prepare
+from folds.images.workers import prepare
 from models.dataset import TrainingSet
 from models.detector import Top, build_detector, count_parameters
 from models.device import Device
@@ -68,7 +68,7 @@ class Trainer:
             member = Member(settings, trunk, [top], device, settings.validated_flips)
             own = data.views(np.array_split(held, device.team.size)[device.team.rank])
             parts = device.team.gather(
-                list(map(member.logits, show_views(data.images, own, [member.way], side=data.side)))
+                list(map(member.logits, show_views(data.images, own, [member.preprocessing], side=data.side)))
             )
             logits = np.concatenate([chunk for part in parts for chunk in part])
         if not np.isfinite(logits).all():
@@ -97,7 +97,7 @@ class Trainer:
 
     def _feature_samples(self, trained: np.ndarray) -> Samples:
         images = self.features.images
-        rows = np.flatnonzero(trained[images] & self.features.fair)
+        rows = np.flatnonzero(trained[images] & self.features.trainable_rows)
 
         def load(epoch: int, batches: np.ndarray) -> Iterator[torch.Tensor]:
             return (self.features[rows[batch]][:, None] for batch in batches)

@@ -84,7 +84,7 @@ def fit(
     device.ready_for_training(top.train())
     if settings.frozen:  # its features never move, so they are measured once
         settle_norms()
-    history = snapshots.restore(last, top, optimizer, rng) if (last := team.leaders(keeper.last())) else []
+    history = snapshots.restore(last, top, optimizer, rng) if (last := team.broadcast(keeper.last())) else []
     with tqdm(total=epochs * steps, initial=len(history) * steps, desc=title, unit="step", leave=False) as bar:
         for epoch in range(len(history), epochs):
             if epoch >= settings.frozen_epochs and not backbone_learns:

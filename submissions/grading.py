@@ -17,7 +17,7 @@ from folds.readers import columns
 from folds.readers.legends import legends_beside
 from folds.readers.source import list_labelled, without_unlabelled
 from folds.readers.table import describe_rows, keep_split, refuse_blank_labels
-from folds.splits import link
+from folds.splitting.splits import link
 from folds.words import FLAGS, Meaning, label_key, says_ai
 from submissions.intervals import interval
 from submissions.matching import match

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from folds.decode import IMAGE_SUFFIXES
+from folds.images.decode import IMAGE_SUFFIXES
 from folds.messages import some
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from folds import tables
 from folds.classes import Classes
 from folds.messages import some
-from folds.table_files import read_table
+from folds.readers.table_files import read_table
 from folds.words import Meaning, meaning, question
 
 ANSWER_COLUMNS = ("pred", "prediction", "predicted", *tables.LABEL_COLUMNS, "is_real", "probability", "prob", "score")

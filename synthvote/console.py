@@ -95,7 +95,8 @@ def show_thresholds(points: dict[str, dict[str, Any]]) -> None:
 def _settings(settings: "MemberSettings") -> str:
     mode = {0: "frozen", "all": "fine-tuned"}.get(settings.trainable, f"trainable depth {settings.trainable}")
     work = f"simulated views {settings.train_views}" if settings.frozen else f"epochs {settings.epochs}"
-    return f"{settings.backbone} at {settings.size} px, {mode}, {work}" + ", random weights" * (not settings.pretrained)
+    text = f"{settings.backbone} at {settings.size} px, {mode}, {work}"
+    return text if settings.pretrained else f"{text}, random weights"
 
 
 def _cell(value: object) -> str:

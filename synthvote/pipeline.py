@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from folds.scan import Unreadable, find_unreadable
+from folds.images.scan import Unreadable, find_unreadable
 from submissions.grading import grade
 from submissions.metrics import find_metric
 from synthvote.analysis.report import report
@@ -43,7 +43,7 @@ def run_all(run: RunFolder, request: Request, submission: Submission | None) -> 
             spend(job, clock)
     else:
         train(run, request, check_submission)
-    if everyone().leads:
+    if everyone().is_rank_zero:
         tune(run)
         report(run)
     if clock:

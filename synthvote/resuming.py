@@ -33,13 +33,13 @@ class _Pace:
 
 
 class FoldKeeper(Keeper):
-    """Of a team, only the rank that `leads` reads and writes the file."""
+    """Of a team, only rank zero reads and writes the file."""
 
-    def __init__(self, file: Path, leads: bool) -> None:
-        self.file, self.leads, self.pace = file, leads, _Pace()
+    def __init__(self, file: Path, is_rank_zero: bool) -> None:
+        self.file, self.is_rank_zero, self.pace = file, is_rank_zero, _Pace()
 
     def last(self) -> Snapshot | None:
-        if not self.leads or not self.file.exists():
+        if not self.is_rank_zero or not self.file.exists():
             return None
         try:
             tensors, facts, _ = read_tensors(self.file)
@@ -50,7 +50,7 @@ class FoldKeeper(Keeper):
         return Snapshot({name: tensor.clone() for name, tensor in tensors.items()}, facts)
 
     def offer(self, take: Callable[[], Snapshot]) -> None:
-        if self.leads and self.pace.is_due():
+        if self.is_rank_zero and self.pace.is_due():
             with staged(self.file) as draft:
                 write_tensors(draft, *take())
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from folds.decode import IMAGE_SUFFIXES, is_image
+from folds.images.decode import IMAGE_SUFFIXES, is_image
 
 
 @dataclass(frozen=True)

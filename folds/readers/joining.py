@@ -10,7 +10,7 @@ import pandas as pd
 from folds.manifest import GROUP, NONE, Hints, LabelColumn, Manifest
 from folds.messages import legible, some
 from folds.split_names import split_of
-from folds.splits import link
+from folds.splitting.splits import link
 from folds.tables import column_key
 from folds.words import in_words, is_code, is_plain, label_key, words_of
 

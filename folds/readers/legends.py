@@ -6,7 +6,7 @@ from pathlib import Path
 
 from folds.manifest import Legend
 from folds.readers.inventory import visible
-from folds.table_files import TABLE_SUFFIXES, read_table
+from folds.readers.table_files import TABLE_SUFFIXES, read_table
 from folds.tables import is_file_name, read_text
 from folds.words import NUMBERED, is_code, is_plain, label_key, says_ai, words_of
 

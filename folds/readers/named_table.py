@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from folds.decode import is_image
+from folds.images.decode import is_image
 from folds.manifest import FOLDERS, Hints, Manifest
 from folds.messages import some
 from folds.readers import columns, joining
@@ -18,8 +18,8 @@ from folds.readers.legends import legends_beside
 from folds.readers.reshaping import with_a_label_column
 from folds.readers.search import Search
 from folds.readers.table import TableReader, keep_split, not_found, refuse_blank_labels
+from folds.readers.table_files import read_table
 from folds.split_names import Split, folders_of, split_word
-from folds.table_files import read_table
 from folds.tables import Table
 from folds.words import in_words, is_code, meaning
 

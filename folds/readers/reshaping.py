@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from folds.decode import ends_as_image
+from folds.images.decode import ends_as_image
 from folds.manifest import NO_HINTS
 from folds.readers.columns import distinct_values, label_columns
 from folds.tables import Table, is_file_name

@@ -15,8 +15,8 @@ from folds.readers.inventory import Inventory, shared_folder
 from folds.readers.legends import legends_in, read_legend
 from folds.readers.reshaping import with_a_label_column
 from folds.readers.table import TableReader, not_found
+from folds.readers.table_files import TABLE_SUFFIXES, NoRows, read_table, table_name
 from folds.split_names import SPLIT_OF, folders_of, held_out_marks, split_of, split_word
-from folds.table_files import TABLE_SUFFIXES, NoRows, read_table, table_name
 from folds.tables import Table, is_file_name
 from folds.words import is_plain, words_of
 

@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from folds import tables
-from folds.decode import MOST_FILE_BYTES, ends_as_image
+from folds.images.decode import MOST_FILE_BYTES, ends_as_image
 from folds.messages import first_sentence, some
 from folds.readers.inventory import is_hidden
-from folds.table_files import class_namer
+from folds.readers.table_files import class_namer
 from folds.words import is_plain
 
 TAR_SUFFIXES = ".tar", ".tar.gz", ".tgz"

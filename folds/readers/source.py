@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from folds.decode import is_image
+from folds.images.decode import is_image
 from folds.manifest import NO_HINTS, NONE, Hints, Manifest
 from folds.readers import joining
 from folds.readers.download import read_download
@@ -14,8 +14,8 @@ from folds.readers.folders import (
 from folds.readers.inventory import take_inventory
 from folds.readers.named_table import read_labelled_table, read_named_table
 from folds.readers.table import TableReader, keep_split
+from folds.readers.table_files import read_table
 from folds.split_names import Split, choose_split, held_out_marks, split_word
-from folds.table_files import read_table
 from folds.words import is_code, is_surely_real, label_key
 
 COLUMNS = ["id", "path", "file", "label", "generator", "group", "fold", "weight", "role"]

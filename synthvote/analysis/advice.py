@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from folds.audit.shortcuts import DIMENSIONS, JPEG_HISTORY
 from folds.classes import Classes
-from folds.shortcuts import DIMENSIONS, JPEG_HISTORY
 from synthvote.analysis.confusion import Confusion
 from synthvote.data.audit import Findings, flagged
 from synthvote.record import RunRecord

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from folds.splits import link
+from folds.splitting.splits import link
 from submissions.intervals import difference_interval
 from submissions.metrics import find_metric
 from synthvote.console import say, show_table

@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 import numpy as np
 from PIL import Image
 
-from folds.decode import decode
+from folds.images.decode import decode
 from synthvote.run_folder import RunFolder
 
 SIDE = 144

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from folds.messages import first_sentence
 from folds.readers.inventory import is_hidden
 from folds.readers.shards import TAR_SUFFIXES, is_shard
-from folds.table_files import zipped_table
+from folds.readers.table_files import zipped_table
 
 ARCHIVES = ".zip", *TAR_SUFFIXES
 # Images hardly compress, so an archive that grows this much is broken or hostile.

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from folds.audit.shortcuts import find_shortcuts
 from folds.dataset import Dataset
+from folds.images.scan import scan
 from folds.manifest import Hints
-from folds.scan import scan
-from folds.shortcuts import find_shortcuts
 from synthvote.console import say, show_table
 from synthvote.data import reading
 from synthvote.data.account import give_account
@@ -30,7 +30,7 @@ def audit(
     if other is not None:
         findings["duplicates"]["against"] = _shared(dataset.rows, other)
     give_account(dataset)
-    rows = [[found["feature"], found["auc"], "shortcut" * found["flagged"]] for found in findings["shortcuts"]]
+    rows = [[found["feature"], found["auc"], "shortcut" if found["flagged"] else ""] for found in findings["shortcuts"]]
     show_table(["told from", "AUC", ""], rows)
     say("\n" + "\n".join(summary(findings)))
     if output:

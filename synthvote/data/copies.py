@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from folds.duplicates import number_copies
+from folds.audit.duplicates import number_copies
 from folds.messages import legible
 from synthvote.files import write_arrays
 

@@ -10,8 +10,8 @@ import pandas as pd
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from folds.duplicates import number_copies
-from folds.scan import scan_readable
+from folds.audit.duplicates import number_copies
+from folds.images.scan import scan_readable
 from folds.tables import read_toml
 from folds.words import says_ai
 from synthvote.console import say, show_table

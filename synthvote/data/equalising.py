@@ -8,10 +8,10 @@ import pandas as pd
 
 from augment.equalise import Equaliser
 from augment.working_copy import WorkingCopies
-from folds.decode import with_pixels
-from folds.memory import LARGE_PIXELS
-from folds.shortcuts import DIMENSIONS, JPEG_HISTORY
-from folds.workers import prepare
+from folds.audit.shortcuts import DIMENSIONS, JPEG_HISTORY
+from folds.images.decode import with_pixels
+from folds.images.memory import LARGE_PIXELS
+from folds.images.workers import prepare
 from models.probe import Probe
 from submissions.metrics import binary_auc
 

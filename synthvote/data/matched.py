@@ -7,10 +7,10 @@ import pandas as pd
 from PIL import Image
 from tqdm import tqdm
 
-from folds.decode import with_pixels
+from folds.audit.shortcuts import DIMENSIONS, JPEG_HISTORY
+from folds.images.decode import with_pixels
+from folds.images.workers import in_batches, prepare
 from folds.manifest import Hints
-from folds.shortcuts import DIMENSIONS, JPEG_HISTORY
-from folds.workers import in_batches, prepare
 from models.device import choose_device
 from models.probe import Probe
 from synthvote.console import say

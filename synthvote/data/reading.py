@@ -10,10 +10,10 @@ import PIL
 
 from folds.classes import Classes
 from folds.dataset import Dataset, read_test_set, read_training_set
+from folds.images.scan import scan_readable
+from folds.images.workers import in_batches
 from folds.manifest import NO_HINTS, Hints, Manifest
 from folds.readers.source import list_images
-from folds.scan import scan_readable
-from folds.workers import in_batches
 from synthvote import __version__
 from synthvote.console import say
 from synthvote.data.unpack import SHARD_TABLE, unpacked

@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 from folds.dataset import Dataset
+from folds.images.scan import scan
 from folds.messages import some
-from folds.scan import scan
 from synthvote.console import say
 from synthvote.data import reading
 from synthvote.data.copies import copies_in, read_fingerprints, write_fingerprints

@@ -13,13 +13,13 @@ from huggingface_hub import HfApi
 from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 
 from folds.check.other_sets import class_names
-from folds.decode import IMAGE_SUFFIXES
+from folds.images.decode import IMAGE_SUFFIXES
 from folds.manifest import Hints
 from folds.messages import first_sentence, some
 from folds.readers.inventory import is_hidden
 from folds.readers.source import list_images, list_labelled
+from folds.readers.table_files import TABLE_SUFFIXES
 from folds.split_names import split_of
-from folds.table_files import TABLE_SUFFIXES
 from folds.words import is_plain, label_key, says_ai
 from synthvote.console import say
 from synthvote.data.archives import ARCHIVES

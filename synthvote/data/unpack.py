@@ -11,14 +11,14 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock
 
-from folds.decode import IMAGE_SUFFIXES
+from folds.images.decode import IMAGE_SUFFIXES
 from folds.manifest import NO_HINTS, NONE, Hints
 from folds.readers.inventory import is_hidden, subfolders_of, visible
 from folds.readers.legends import legends_in
 from folds.readers.shards import SHARD_FOLDER, as_table, class_folders, is_shard, read_shard
 from folds.readers.source import list_images
+from folds.readers.table_files import TABLE_SUFFIXES, table_name
 from folds.split_names import Split, choose_split, split_word
-from folds.table_files import TABLE_SUFFIXES, table_name
 from synthvote.data.archives import extract_all, extract_named, is_archive, most_bytes, too_large
 from synthvote.files import clear_cache_drafts, digest, file_stamp, staged, user_folder, write_text
 
@@ -120,7 +120,8 @@ def _shards_in(folder: Path) -> list[Path]:
             images += file.suffix.lower() in IMAGE_SUFFIXES
             if images > MOST_IMAGES_BESIDE_SHARDS:
                 return []
-            shards += [file] * is_shard(file)
+            if is_shard(file):
+                shards.append(file)
     return sorted(shards, key=lambda shard: shard.parts)  # and not as paths, which ignore case on Windows
 
 

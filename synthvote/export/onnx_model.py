@@ -13,7 +13,7 @@ from torch import nn
 
 from ensemble.vote import SOFT_LIMIT
 from models.layers import PointwiseLinear
-from models.pixels import Way
+from models.pixels import Preprocessing
 from synthvote.files import write_json
 from synthvote.inference.predictor import Predictor
 from synthvote.practice import practice_scene
@@ -48,9 +48,9 @@ STEPS = [
 class WholeVote(nn.Module):
     """`Vote` works on NumPy arrays, which cannot be traced. Every export checks that this agrees with it."""
 
-    def __init__(self, predictor: Predictor, ways: list[Way]) -> None:
+    def __init__(self, predictor: Predictor, preprocessings: list[Preprocessing]) -> None:
         super().__init__()
-        self.members, self.vote, self.ways = list(predictor.members.values()), predictor.vote, ways
+        self.members, self.vote, self.preprocessings = list(predictor.members.values()), predictor.vote, preprocessings
         self.parts = nn.ModuleList(part for member in self.members for part in [member.trunk, *member.tops])
         for layer in self.modules():
             if isinstance(layer, PointwiseLinear):
@@ -59,7 +59,7 @@ class WholeVote(nn.Module):
     def forward(self, *squares: torch.Tensor) -> torch.Tensor:
         vote, ballots = self.vote, []
         for number, member in enumerate(self.members):
-            own = squares[self.ways.index(member.way)].float()
+            own = squares[self.preprocessings.index(member.preprocessing)].float()
             logits = torch.stack([member.forward(square) for square in own.unbind(1)]).mean(0)
             scaled = (logits - logits.mean(1, keepdim=True)) / vote.temperatures[number]
             scaled = scaled @ torch.tensor(vote.corrections[number]) if vote.corrections else scaled
@@ -77,23 +77,24 @@ def _limited(logits: torch.Tensor) -> torch.Tensor:
 
 def write_onnx(predictor: Predictor, folder: Path) -> float:
     """Returns the largest difference from `predictor` on some made-up images."""
-    ways = list(dict.fromkeys(member.way for member in predictor.members.values()))
-    names, rng = [f"squares_{number}" for number in range(len(ways))], np.random.default_rng(0)
+    preprocessings = list(dict.fromkeys(member.preprocessing for member in predictor.members.values()))
+    names, rng = [f"squares_{number}" for number in range(len(preprocessings))], np.random.default_rng(0)
     images = [practice_scene(rng).clip(0, 255).astype(np.uint8) for _ in range(5)]
     wanted = predictor.score(images)[0]
     inputs = [
-        np.array([way.view.for_testing(predictor.equaliser(image), way.size) for image in images]) for way in ways
+        np.array([preprocessing.view.for_testing(predictor.equaliser(image), preprocessing.size) for image in images])
+        for preprocessing in preprocessings
     ]
     folder.mkdir()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # they are for torch's own developers
         torch.onnx.export(
-            WholeVote(predictor, ways).eval(),
+            WholeVote(predictor, preprocessings).eval(),
             tuple(torch.from_numpy(squares[:2]) for squares in inputs),
             folder / "vote.onnx",
             input_names=names,
             output_names=["probabilities"],
-            dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in ways),),
+            dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in preprocessings),),
             dynamo=True,
             verbose=False,
         )
@@ -103,7 +104,7 @@ def write_onnx(predictor: Predictor, folder: Path) -> float:
     difference = float(np.abs(np.log(found / wanted)).max())  # probabilities near 0 or 1 would hide any error
     if not difference <= MOST_DIFFERENCE:
         raise ValueError(f"the ONNX model differs from torch by {difference:.2g}; export without --onnx")
-    write_json(folder / "preprocessing.json", _description(predictor, dict(zip(names, ways, strict=True))))
+    write_json(folder / "preprocessing.json", _description(predictor, dict(zip(names, preprocessings, strict=True))))
     return difference
 
 
@@ -115,15 +116,15 @@ def _drop_traces(file: Path) -> None:
     file.write_bytes(model.SerializeToString())
 
 
-def _description(predictor: Predictor, ways: dict[str, Way]) -> dict[str, Any]:
+def _description(predictor: Predictor, preprocessings: dict[str, Preprocessing]) -> dict[str, Any]:
     inputs = {
         name: {
-            "size": way.size,
-            "squares": way.view.test_count,
-            "places": way.view.places,
-            "view": way.view.model_dump(mode="json"),
+            "size": preprocessing.size,
+            "squares": preprocessing.view.test_count,
+            "places": preprocessing.view.places,
+            "view": preprocessing.view.model_dump(mode="json"),
         }
-        for name, way in ways.items()
+        for name, preprocessing in preprocessings.items()
     }
     answers = asdict(predictor.classes) | {"thresholds": predictor.vote.thresholds}
     return {"steps": STEPS, "equaliser": asdict(predictor.equaliser), "inputs": inputs} | answers

@@ -11,9 +11,9 @@ import numpy as np
 from augment.conditions import CONDITIONS, SUITES
 from augment.names import CLEAN
 from folds.dataset import Dataset
+from folds.images.scan import scan_readable
 from folds.manifest import NO_HINTS, Hints, inherit, left_out_note
 from folds.messages import some
-from folds.scan import scan_readable
 from submissions import reliability
 from submissions.metrics import Predictions
 from submissions.robustness import HEADER, robustness

@@ -17,10 +17,10 @@ from augment.views import mirror
 from ensemble.cascade import Round
 from ensemble.speedups import Cost, Mode, find_speedups
 from ensemble.vote import Vote
-from folds.scan import scan
+from folds.images.scan import scan
 from models.device import Device, quicker_devices
 from models.inference import Member, Shown, show_views
-from models.pixels import Images, Way
+from models.pixels import Images, Preprocessing
 from synthvote.console import say
 from synthvote.files import write_json
 from synthvote.run_folder import RunFolder
@@ -51,7 +51,9 @@ class FastPlan:
     def __str__(self) -> str:
         asked = [step.member for step in self.rounds] or range(len(self.members))
         names = [f"{self.members[member]} ({self.precisions[member]})" for member in asked]
-        who = (", and if unsettled " if self.rounds else ", ").join(names) + "; no flips" * (not self.flip)
+        who = (", and if unsettled " if self.rounds else ", ").join(names)
+        if not self.flip:
+            who += "; no flips"
         if self.speedup == 1:
             return f"Fast: every speed-up costs too much or saves too little, so this is the exact vote of {who}"
         low, high = self.cost.interval
@@ -104,18 +106,23 @@ def fast_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan | No
 def _make_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan:
     ensemble, recipe = tuned.ensemble, tuned.record.recipe
     names = ensemble["members"]
-    ways = {Way.testing(scoring_settings(run, name)) for name in names}
+    preprocessings = {Preprocessing.testing(scoring_settings(run, name)) for name in names}
     images, views = _probe(run)
     if views:
-        shown = [view for chunk in show_views(images, views, ways) for view in chunk]
+        shown = [view for chunk in show_views(images, views, preprocessings) for view in chunk]
         started = time.perf_counter()
-        list(show_views(images, [(row, CLEAN) for row, _ in views], ways))
+        list(show_views(images, [(row, CLEAN) for row, _ in views], preprocessings))
         overhead, devices = (time.perf_counter() - started) / len(views), quicker_devices(device)
     else:
         say(f"The training images are not in {run.record().root}, so lower precision and dropping flips")
         say("cannot be checked, and are left out. Run `synthvote train` on them to say where they are now")
         grey = np.full((64, 64, 3), 128, np.uint8)
-        shown = [{way: np.stack(way.view.for_testing(grey, way.size)) for way in ways}]
+        shown = [
+            {
+                preprocessing: np.stack(preprocessing.view.for_testing(grey, preprocessing.size))
+                for preprocessing in preprocessings
+            }
+        ]
         overhead, devices = 0, {device.precision: device}
 
     tried = [_try_member(run, name, devices, shown) for name in tqdm(names, "timing", leave=False)]
@@ -154,7 +161,7 @@ def _try_member(run: RunFolder, name: str, devices: dict[str, Device], shown: li
         held_out = Member(member.settings, member.trunk, member.tops[:1], device, flip=False)
         logits, flips, member.flip = held_out.logits(shown), member.flip, False
         if not trials:
-            mirrored = [{way: mirror(squares) for way, squares in view.items()} for view in shown]
+            mirrored = [{preprocessing: mirror(squares) for preprocessing, squares in view.items()} for view in shown]
             exact, unflipped = logits, (logits - held_out.logits(mirrored)) / 2 if flips else 0 * logits
         batch = shown[:1] * max(1, member.batcher.size // member.settings.view.test_count)
         seconds = min(timeit.repeat(functools.partial(member.logits, batch), number=1, repeat=2)) / len(batch)

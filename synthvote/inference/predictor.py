@@ -16,9 +16,9 @@ from augment.names import AS_GIVEN, CLEAN
 from ensemble.cascade import run_cascade
 from ensemble.stability import spread
 from ensemble.vote import Vote, rescale
-from folds.decode import Source
+from folds.images.decode import Source
+from folds.images.scan import Unreadable
 from folds.messages import legible
-from folds.scan import Unreadable
 from models.device import choose_device, quicker_devices
 from models.inference import Shown, show_views
 from models.pixels import Images
@@ -122,10 +122,13 @@ class Predictor:
             raise ValueError("explaining needs every member's score, so it cannot be fast")
         conditions, shape = EXPLAINED if explain else conditions, self.raw_shape(explain)[1:]
         views = ((row, AS_GIVEN + condition) for row in range(len(files)) for condition in conditions)
-        images, ways = Images(files, self.seed, equaliser=self.equaliser), {each.way for each in self.members.values()}
+        images, preprocessings = (
+            Images(files, self.seed, equaliser=self.equaliser),
+            {each.preprocessing for each in self.members.values()},
+        )
         quiet = {} if self.shows_progress else {"disable": True}
         with tqdm(total=len(files) * len(conditions), desc="scoring", unit="image", leave=False, **quiet) as bar:
-            for shown in show_views(images, views, ways, unread):
+            for shown in show_views(images, views, preprocessings, unread):
                 found = np.full((len(shown), *shape), np.nan)
                 if readable := [place for place, view in enumerate(shown) if view]:
                     found[readable] = (self._logits if explain else self._probabilities)([shown[n] for n in readable])

@@ -14,7 +14,7 @@ from ensemble.calibration import fit_scale, fit_thresholds
 from ensemble.vote import rescale
 from folds.classes import REAL_OR_AI, Classes
 from folds.manifest import Hints
-from folds.splits import assign_folds
+from folds.splitting.splits import assign_folds
 from submissions.formats import rewrite_form
 from submissions.grading import read_graded, read_probabilities
 from submissions.metrics import METRICS, Metric, Predictions, find_metric

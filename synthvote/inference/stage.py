@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from folds.classes import Classes
+from folds.images.scan import Unreadable
 from folds.manifest import NO_HINTS, Hints, Manifest
-from folds.scan import Unreadable
-from folds.table_files import table_name
+from folds.readers.table_files import table_name
 from submissions.formats import Form, Values, blank_form
 from synthvote.cluster import everyone, own_device
 from synthvote.console import duration, say
@@ -61,28 +61,28 @@ def infer(run: RunFolder, submission: Submission, device: str, accept_same: bool
     classes, team = run.classes(), everyone()
     output = submission.target(run, classes)
     refuse_to_replace(output, submission.force or accept_same)
-    with team.leader_first():  # who may have to unpack, to tune, or to choose the speed-ups
-        tuned = current_vote(run, may_save=team.leads)
+    with team.rank_zero_first():  # who may have to unpack, to tune, or to choose the speed-ups
+        tuned = current_vote(run, may_save=team.is_rank_zero)
         form, listing = submission.prepare(output, classes, tuned.ensemble["takes_labels"])
         predictor = Predictor(run, own_device(device), submission.fast, submission.rule, tuned)
     guests = tuned.ensemble.get("guests") if submission.guests else None
     # A calibration is fitted on labelled images, of which the added predictions know nothing.
     if guests and (submission.explain or submission.rule.calibration):
-        if team.leads:
+        if team.is_rank_zero:
             option = "--explain" if submission.explain else "--calibration"
             say(f"{option} is of the run's own vote, without the added predictions")
         guests = None
     blend = Blend(run, guests, listing, form.images) if guests else None
     if guests:  # the blend has a scale of its own, and so its own thresholds
         predictor.decide = submission.rule.decider(classes, guests)
-    if team.leads:
+    if team.is_rank_zero:
         say(str(predictor) + (f"\nBlended with {', '.join(guests['names'])}" if guests else ""))
         if left_out := len(listing.rows) - len(form.images):
             say(f"{left_out:,} images are not in {submission.like} and are left out")
     started, files = time.perf_counter(), listing.rows["file"].iloc[form.images].tolist()
     memory = ScoreMemory(run.cache_file(f"scores.{predictor.stamp(submission.explain, submission.images.absolute())}"))
     raw, failures = _score(predictor, files, submission.explain, memory)
-    if not team.leads:
+    if not team.is_rank_zero:
         return
     if failures and submission.on_unreadable == "stop":
         raise Unreadable(
@@ -117,11 +117,14 @@ def _score(
 ) -> tuple[np.ndarray, dict[int, str]]:
     """What `Predictor.raw` gives, from an earlier try where it can be, and the rest shared out among the ranks."""
     team, keys = everyone(), list(map(file_stamp, files))
-    known, raw = memory.recall() if team.leads else {}, np.full((len(files), *predictor.raw_shape(explain)), np.nan)
+    known, raw = (
+        memory.recall() if team.is_rank_zero else {},
+        np.full((len(files), *predictor.raw_shape(explain)), np.nan),
+    )
     for row, key in enumerate(keys):
         raw[row] = known.get(key, np.nan)
-    todo = team.leaders([row for row, key in enumerate(keys) if key not in known])
-    if team.leads and len(todo) < len(files):
+    todo = team.broadcast([row for row, key in enumerate(keys) if key not in known])
+    if team.is_rank_zero and len(todo) < len(files):
         say(f"{len(files) - len(todo):,} images were scored by an earlier try")
     own, done = todo[team.rank :: team.size], 0
     unread: dict[int, str] = {}

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from folds.dataset import Dataset
-from folds.folding import deal_folds, given_folds
-from folds.splits import withheld_classes
+from folds.splitting.folding import deal_folds, given_folds
+from folds.splitting.splits import withheld_classes
 from models.dataset import Split
 from synthvote.recipe import Recipe
 from synthvote.record import SecondFolds

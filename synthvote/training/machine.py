@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from folds.workers import local_ranks
+from folds.images.workers import local_ranks
 from synthvote.files import nearest_existing
 from synthvote.recipe import Recipe
 

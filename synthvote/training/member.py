@@ -45,16 +45,16 @@ def train_member(
 
     if trainer.settings.frozen:
         with _turn(run, f"features.{name}", team, wait) as ours:
-            if not ours or team.leaders(team.leads and all(map(is_done, folds))):
+            if not ours or team.broadcast(team.is_rank_zero and all(map(is_done, folds))):
                 return
             _extract_features(cache / "features.npy", trainer, plan)
-        if not team.leads:  # heads are too small to share
+        if not team.is_rank_zero:  # heads are too small to share
             return
         trainer.device = replace(trainer.device, team=(team := ALONE))
     shared_seconds = (time.perf_counter() - started) / len(folds)
     for position, fold in enumerate(folds, 1):
         with _turn(run, f"fold{fold}.{name}", team, wait) as ours:
-            if ours and team.leaders(team.leads and _needs_training(run, name, fold, trunk)):
+            if ours and team.broadcast(team.is_rank_zero and _needs_training(run, name, fold, trunk)):
                 _train_fold(run, trainer, fold, trunk, cache, shared_seconds, folds_left=len(folds) - position)
     del trainer.features  # Windows cannot delete a mapped file
     if len(run.finished_folds(name)) == plan.recipe.folds:
@@ -63,13 +63,13 @@ def train_member(
 
 @contextmanager
 def _turn(run: RunFolder, name: str, team: Team, wait: bool) -> Iterator[bool]:
-    """Whether this team now has the named work to itself. Its leader holds the lock."""
+    """Whether this team now has the named work to itself. Its rank zero holds the lock."""
     with ExitStack() as held:
         try:
-            ours = team.leads and bool(held.enter_context(run.lock(name).acquire(blocking=wait)))
+            ours = team.is_rank_zero and bool(held.enter_context(run.lock(name).acquire(blocking=wait)))
         except Timeout:
             ours = False
-        yield team.leaders(ours)
+        yield team.broadcast(ours)
 
 
 def _needs_training(run: RunFolder, name: str, fold: int, trunk: str) -> bool:
@@ -137,8 +137,8 @@ def _extract_features(file: Path, trainer: Trainer, plan: Plan) -> None:
     def rows() -> int:
         return min(wanted, feature_room(plan.recipe, file, trainer.data.images.squares.disk) // (2 * width))
 
-    saved = FeatureFile(file, rows, width) if team.leads else None
-    start, stop = team.leaders((saved.done, len(saved.table)) if saved else (0, 0))
+    saved = FeatureFile(file, rows, width) if team.is_rank_zero else None
+    start, stop = team.broadcast((saved.done, len(saved.table)) if saved else (0, 0))
     for block in trainer.extract_features(start, stop):
         if saved:
             saved.append(block)
@@ -157,12 +157,17 @@ def _extract_features(file: Path, trainer: Trainer, plan: Plan) -> None:
 def _train_fold(
     run: RunFolder, trainer: Trainer, fold: int, trunk: str, cache: Path, shared_seconds: float, folds_left: int
 ) -> None:
-    started, data, name, leads = time.perf_counter(), trainer.data, trainer.name, trainer.device.team.leads
-    keepers = [FoldKeeper(cache / f"{kind}{fold}.safetensors", leads) for kind in ("fold", "second")]
+    started, data, name, is_rank_zero = (
+        time.perf_counter(),
+        trainer.data,
+        trainer.name,
+        trainer.device.team.is_rank_zero,
+    )
+    keepers = [FoldKeeper(cache / f"{kind}{fold}.safetensors", is_rank_zero) for kind in ("fold", "second")]
     result = trainer.train(fold, keeper=keepers[0])
     takes_second = trainer.settings.takes_second_folds and fold < len(data.second)
     second = trainer.train(fold, second=True, keeper=keepers[1]) if takes_second else None
-    if not leads:
+    if not is_rank_zero:
         return
     seconds = time.perf_counter() - started
     history = {

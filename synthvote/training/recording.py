@@ -10,7 +10,7 @@ import pandas as pd
 import synthvote
 from augment.conditions import SUITES
 from augment.equalise import Equaliser
-from folds.shortcuts import find_shortcuts
+from folds.audit.shortcuts import find_shortcuts
 from models.device import choose_device
 from models.probe import Probe
 from models.settings import MemberSettings

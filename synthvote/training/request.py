@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from folds.dataset import Dataset
-from folds.folding import DEAL_ANEW
 from folds.manifest import NO_HINTS, Hints, inherit
+from folds.splitting.folding import DEAL_ANEW
 from models.device import choose_device
 from synthvote.budget.clock import Clock
 from synthvote.data import reading

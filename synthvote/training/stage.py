@@ -8,8 +8,8 @@ import numpy as np
 
 from augment.conditions import rotate_conditions
 from augment.names import AS_GIVEN
+from folds.images.scan import scan_readable
 from folds.messages import legible, some
-from folds.scan import scan_readable
 from models.dataset import TrainingSet
 from models.device import Device, choose_device
 from models.pixels import Images
@@ -41,14 +41,14 @@ def start_job(run: RunFolder, request: Request, check: Callable[[Plan], None]) -
     """Writes nothing into the run. `check` may refuse the plan. Of several ranks, one makes it for all."""
     everyone, plan = cluster.everyone(), None
     request = replace(request, device=cluster.own_device(request.device))
-    if everyone.leads:
+    if everyone.is_rank_zero:
         check(plan := make_plan(run, request))
-    plan = everyone.leaders(plan)
+    plan = everyone.broadcast(plan)
     assert plan
     device = choose_device(request.device, plan.recipe.precision)
-    if everyone.leads:
+    if everyone.is_rank_zero:
         _describe(plan)
-        say(f"Device: {device}" + f"; {everyone.size} ranks" * (everyone.size > 1))
+        say(f"Device: {device}; {everyone.size} ranks" if everyone.size > 1 else f"Device: {device}")
     return Job(run, plan, _training_set(plan), replace(device, graphs=device.is_cuda and plan.recipe.cuda_graphs))
 
 
@@ -62,14 +62,14 @@ def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lamb
 
     # All weights are fetched first, so that a failed download does not come after an hour of training.
     trainers = [trainer(work.member, team) for work, team in own]
-    if not everyone.leaders(everyone.leads and bool(save_plan(run, plan))):
+    if not everyone.broadcast(everyone.is_rank_zero and bool(save_plan(run, plan))):
         say(f"Another command has just changed {run.path}; planning again")
         return train(run, request, check)
     if not all(everyone.gather(run.record_file.exists())):
         raise OSError(f"{run.path} is not the same folder on every node; put it on a shared file system")
     if not all(everyone.gather((first := plan.dataset.rows["file"][0]).exists())):
         raise OSError(f"{first} is not on every node; share the data or, for archives and shards, $SYNTHVOTE_HOME")
-    if everyone.leads:
+    if everyone.is_rank_zero:
         for name, folds in plan.missing.items():
             describe_member(name, members[name], len(folds))
     if trainers and everyone.size == 1:
@@ -88,7 +88,7 @@ def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lamb
 @contextmanager
 def noting_changed_images(plan: Plan) -> Iterator[None]:
     """An image that changes after it was last read harms no fold, but the run can no longer be continued."""
-    if not cluster.everyone().leads or not any(plan.missing.values()):
+    if not cluster.everyone().is_rank_zero or not any(plan.missing.values()):
         yield
         return
     files, digests = plan.dataset.rows["file"].tolist(), plan.dataset.rows["digest"].tolist()

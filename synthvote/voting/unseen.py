@@ -6,7 +6,7 @@ import numpy as np
 
 from ensemble import decisions, tuning
 from ensemble.vote import Vote
-from folds.splits import withheld_classes
+from folds.splitting.splits import withheld_classes
 from submissions.metrics import Metric, Predictions, binary_auc
 from submissions.scorecard import scorecard
 from synthvote.run_folder import RunFolder

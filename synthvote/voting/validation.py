@@ -7,7 +7,7 @@ import numpy as np
 
 from augment.names import AS_GIVEN
 from ensemble.tuning import OutOfFold
-from folds.splits import generator_groups
+from folds.splitting.splits import generator_groups
 from submissions.metrics import Predictions
 from submissions.scorecard import number_conditions
 from synthvote.files import write_arrays
@@ -37,7 +37,7 @@ def saved_views(run: RunFolder, members: list[str], second: bool = False, equali
     kept = np.char.startswith(names, AS_GIVEN) == as_given
     conditions, condition_names = number_conditions(np.char.replace(names[kept], AS_GIVEN, ""))
     truth, groups = classes.encode(table["label"], run.folds_file), table["group"].to_numpy()
-    if record.second_folds == ("unseen" if second else "seen"):  # the luck lies in which generators there are
+    if record.second_folds == ("unseen" if second else "seen"):  # bootstrap over generators
         groups = generator_groups(truth == 1, table["generator"], groups)
     images = images[kept]
     rows = OutOfFold(

@@ -10,7 +10,7 @@ from fastapi.responses import FileResponse, HTMLResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.formparsers import MultiPartParser
 
-from folds.decode import count_pixels
+from folds.images.decode import count_pixels
 from synthvote import __version__
 from synthvote.analysis.page import render
 from synthvote.analysis.pictures import Pictures

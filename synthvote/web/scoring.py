@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from augment.conditions import CONDITIONS
 from augment.names import CLEAN
-from folds.decode import decode
+from folds.images.decode import decode
 from models.pixels import seeded
 from submissions.formats import as_cell, chance_of
 from synthvote.analysis.pictures import thumbnail

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from PIL import Image, PngImagePlugin
 
-from folds.duplicates import number_copies
-from folds.jpeg import hidden_quality
-from folds.scan import scan
-from folds.shortcuts import find_shortcuts
+from folds.audit.duplicates import number_copies
+from folds.audit.shortcuts import find_shortcuts
+from folds.images.jpeg import hidden_quality
+from folds.images.scan import scan
 
 
 def once_jpeg(image, quality):

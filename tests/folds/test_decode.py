@@ -6,8 +6,8 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageFile, PngImagePlugin
 
-from folds.decode import decode, is_image, with_pixels
-from folds.scan import scan
+from folds.images.decode import decode, is_image, with_pixels
+from folds.images.scan import scan
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 30, 3), dtype=np.uint8)
 
@@ -72,7 +72,7 @@ def test_every_unreadable_file_is_named(tmp_path):
 def test_heic_is_found_under_any_name_and_refused_by_name_without_its_decoder(tmp_path, monkeypatch, name):
     pillow_heif.from_pillow(Image.new("RGB", (64, 64), "red")).save(file := tmp_path / name)
     assert is_image(file) and decode(file).shape == (64, 64, 3)
-    monkeypatch.setattr("folds.decode.FORMATS", ("JPEG", "PNG", "AVIF"))
+    monkeypatch.setattr("folds.images.decode.FORMATS", ("JPEG", "PNG", "AVIF"))
     assert is_image(file)
     with pytest.raises(OSError, match=rf"{name} .*\[heic\]"):
         decode(file)
@@ -144,5 +144,5 @@ def test_an_srgb_or_broken_profile_changes_no_pixel(tmp_path, profile):
 def test_converting_in_strips_changes_no_pixel(tmp_path, monkeypatch, mode):
     Image.fromarray(np.dstack([PIXELS, PIXELS[..., 0]])).convert(mode).save(tmp_path / "a.png")
     whole = decode(tmp_path / "a.png")
-    monkeypatch.setattr("folds.decode.STRIP_PIXELS", 100)
+    monkeypatch.setattr("folds.images.decode.STRIP_PIXELS", 100)
     assert np.array_equal(decode(tmp_path / "a.png"), whole)

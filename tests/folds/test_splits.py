@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from folds.splits import assign_folds, link
+from folds.splitting.splits import assign_folds, link
 
 
 def test_keys_link_rows_through_other_rows_and_blanks_link_nothing():

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from folds.table_files import read_table
+from folds.readers.table_files import read_table
 
 CLEAN = "id,path,label\n007,a.png,NA\nNone,b c.png,real\n"
 

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from folds.decode import decode
+from folds.images.decode import decode
 from folds.manifest import Hints
-from synthvote import options
+from synthvote.cli import options
 from synthvote.data import reading
 
 COUNT = 12

@@ -90,9 +90,9 @@ def test_logits_ignore_mirroring_and_batch_neighbours(backbone):
     torch.nn.init.normal_(top.head[-1].weight, std=0.01)
     member = Member(settings, trunk, [top], choose_device("cpu", training=False), flip=True)
     images = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), dtype=np.uint8)
-    together = member.logits([{member.way: [image]} for image in images])
+    together = member.logits([{member.preprocessing: [image]} for image in images])
     assert not np.allclose(together[0], together[1])
-    assert member.logits([{member.way: [images[0, :, ::-1]]}])[0] == pytest.approx(together[0], abs=1e-4)
+    assert member.logits([{member.preprocessing: [images[0, :, ::-1]]}])[0] == pytest.approx(together[0], abs=1e-4)
 
 
 @pytest.mark.parametrize(("capability", "dtype"), [((7, 5), torch.float16), ((8, 0), torch.bfloat16)])

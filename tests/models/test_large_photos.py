@@ -14,14 +14,14 @@ from augment.operations import resize
 from augment.simulator import Simulator
 from augment.views import View
 from augment.working_copy import SIDE, WorkingCopies
-from folds import memory
-from folds.scan import scan
-from models.pixels import Images, Way
+from folds.images import memory
+from folds.images.scan import scan
+from models.pixels import Images, Preprocessing
 from models.settings import MemberSettings
 from models.trainer import Trainer
 from synthvote.run_folder import RunFolder
 
-WHOLE, NATIVE = Way(View(), 32), Way(View(fit="crop"), 32)
+WHOLE, NATIVE = Preprocessing(View(), 32), Preprocessing(View(fit="crop"), 32)
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,9 @@ def photo(scene):
 def test_a_4k_image_is_shown_as_it_is(photo):
     frame = photo[:2160, :3840]
     [shown] = Images([frame], 0).for_testing(0, ["clean"], [WHOLE, NATIVE])
-    assert all(np.array_equal(shown[way], way.view.for_testing(frame, 32)) for way in shown)
+    assert all(
+        np.array_equal(shown[preprocessing], preprocessing.view.for_testing(frame, 32)) for preprocessing in shown
+    )
 
 
 def test_a_large_photo_is_shrunk_for_one_member_and_keeps_native_pixels_for_another(photo):
@@ -48,9 +50,10 @@ def test_training_validation_and_inference_see_one_small_copy(photo, equaliser):
     training = Images([photo], 0, memory=2**30, equaliser=equaliser)
     settings = MemberSettings(backbone="test_vit", size=32, epochs=1, flip=False, simulator=Simulator(probability=0))
     [validated] = training.for_testing(0, ["clean"], [WHOLE, NATIVE])
-    for way in validated:  # a member's squares do not depend on which others vote
+    for preprocessing in validated:  # a member's squares do not depend on which others vote
         assert np.array_equal(
-            Images([photo], 0, equaliser=equaliser).for_testing(0, ["given:clean"], [way])[0][way], validated[way]
+            Images([photo], 0, equaliser=equaliser).for_testing(0, ["given:clean"], [preprocessing])[0][preprocessing],
+            validated[preprocessing],
         )
     assert np.array_equal(training.for_training(0, settings, (0, 0)), validated[WHOLE])
     assert 2**29 - training.decoded.memory < 2 * 3.01 * SIDE**2
@@ -69,7 +72,7 @@ def test_equalising_a_working_copy_shows_the_same_part_of_the_photo(photo, equal
 def test_many_cores_work_on_large_photos_in_few_threads(tmp_path, monkeypatch):
     Image.new("1", (4000, 3000)).save(file := tmp_path / "a.png")
     threads, load = set(), Image.Image.crop
-    monkeypatch.setattr("folds.workers.usable_cores", lambda: 64)
+    monkeypatch.setattr("folds.images.workers.usable_cores", lambda: 64)
     monkeypatch.setattr(Image.Image, "crop", lambda *given: threads.add(threading.get_ident()) or load(*given))
     assert len(scan([file] * 12)) == 12
     assert 0 < len(threads) <= memory.THREADS

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from augment.simulator import Simulator
-from folds.decode import with_pixels
+from folds.images.decode import with_pixels
 from models.cache import PixelCache
 from synthvote.run_folder import RunFolder
 

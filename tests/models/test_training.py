@@ -4,7 +4,7 @@ import torch
 
 from augment.conditions import rotate_conditions
 from augment.simulator import Simulator
-from folds.workers import in_batches, prepare
+from folds.images.workers import in_batches, prepare
 from models.dataset import TrainingSet
 from models.device import choose_device
 from models.inference import Member, show_views
@@ -34,7 +34,7 @@ def test_views_differ_by_epoch_and_image_but_not_by_worker(tmp_path, draw, monke
     jobs = [(row, epoch) for row in range(4) for epoch in range(3)]
 
     def views(workers, ahead):
-        monkeypatch.setattr("folds.workers.usable_cores", lambda: workers)
+        monkeypatch.setattr("folds.images.workers.usable_cores", lambda: workers)
         settings = MemberSettings(backbone="any", size=32, simulator=Simulator(probability=1, operations=("noise",)))
         made = prepare(lambda job: images.for_training(job[0], settings, (job[1], 0)), in_batches(jobs, 5), ahead)
         return [view.tobytes() for batch in made for view in batch]
@@ -61,7 +61,7 @@ def test_a_fold_learns_nothing_from_its_own_rows_and_its_logits_are_those_of_inf
     member = Member(trainer.settings, trainer.trunk, [result.top], trainer.device, flip=True)
     views = trainer.data.views(result.views)
     assert {image % 3 for image, _ in views} == {0}
-    [shown] = show_views(trainer.data.images, views, [member.way])
+    [shown] = show_views(trainer.data.images, views, [member.preprocessing])
     assert member.logits(shown) == pytest.approx(result.logits, abs=1e-3)
 
     for row in range(0, 18, 3):

@@ -32,7 +32,7 @@ def fill_disk():
 
 # In the order of a run: what is called, at most how many calls pass, and what then happens.
 POINTS = [
-    ("folds.scan._describe", 50, kill),
+    ("folds.images.scan._describe", 50, kill),
     ("os.fsync", 2, fill_disk),
     ("os.fsync", 2, kill),
     ("synthvote.resuming.FeatureFile.append", 3, kill),

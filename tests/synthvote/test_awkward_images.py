@@ -12,7 +12,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 import synthvote
-from folds.decode import decode
+from folds.images.decode import decode
 
 
 def test_the_same_pixels_give_the_same_score_in_any_container(cli, scene, detection_run, tmp_path):

@@ -71,7 +71,7 @@ def test_int8_is_close_and_blind_to_a_loud_neighbour(dtype):
 
 
 def test_inference_holds_only_a_few_images_at_once(detection, detection_run, monkeypatch):
-    from folds.decode import with_pixels
+    from folds.images.decode import with_pixels
 
     engine, decoded, waiting = synthvote.load(detection_run), [], []
     score = engine._probabilities

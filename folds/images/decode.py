@@ -13,9 +13,9 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
-from folds.colour import srgb_transform, to_srgb
-from folds.jpeg_repair import with_end_marker
-from folds.memory import DECODING, few_at_a_time
+from folds.images.colour import srgb_transform, to_srgb
+from folds.images.jpeg_repair import with_end_marker
+from folds.images.memory import DECODING, few_at_a_time
 from folds.messages import legible
 
 # The `heic` extra, or else the same decoder in the package that also encodes.

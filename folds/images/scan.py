@@ -13,11 +13,11 @@ import pandas as pd
 from PIL import Image, JpegImagePlugin
 from tqdm import tqdm
 
-from folds import jpeg
-from folds.decode import pixel_digest, upright_rgb, with_image, with_pixels
-from folds.duplicates import THUMBNAIL
+from folds.audit.duplicates import THUMBNAIL
+from folds.images import jpeg
+from folds.images.decode import pixel_digest, upright_rgb, with_image, with_pixels
+from folds.images.workers import in_batches, prepare
 from folds.messages import some
-from folds.workers import in_batches, prepare
 
 CHUNK = 256
 # Every file of its format has these, so they are no metadata.
@@ -46,7 +46,7 @@ class Unreadable(OSError):
     """`failures` names every file, and why it cannot be read."""
 
     def __init__(self, failures: list[str], among: int, choices: str = "") -> None:
-        advice = f"; mend them, or pass --on-unreadable {choices}" * bool(choices)
+        advice = f"; mend them, or pass --on-unreadable {choices}" if choices else ""
         super().__init__(f"cannot read {len(failures):,} of {among:,} images: {some(failures)}{advice}")
         self.failures = failures
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.fft import dct
 
-from folds.splits import components
+from folds.splitting.splits import components
 
 THUMBNAIL = 16
 # The least cosine between the sketches of two copies.

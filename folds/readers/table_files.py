@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from folds import tables
-from folds.json_tables import Record, as_records, flattened
 from folds.messages import first_sentence
+from folds.readers.json_tables import Record, as_records, flattened
 from folds.tables import KNOWN_HEADERS, Table, column_key, is_file_name, unnamed
 from folds.words import FLAGS, is_plain
 

@@ -7,6 +7,7 @@ from typer import Argument, BadParameter, Option
 
 if TYPE_CHECKING:
     from folds.manifest import Hints
+    from synthvote.run_folder import RunFolder
 
 METRIC_NAMES = "robust_auc, auc, accuracy, balanced_accuracy, f1 or log_loss"
 
@@ -99,3 +100,9 @@ def hints(
     if not named.keys() <= set(ROLES) or "" in named.values():
         raise BadParameter(f"write ROLE=NAME, where ROLE is one of {', '.join(ROLES)}", param_hint="--column")
     return Hints(group, ai_class, real or [], named, task)
+
+
+def run_folder(path: Path) -> "RunFolder":
+    from synthvote.export.archive import open_run
+
+    return open_run(path)

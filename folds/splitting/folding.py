@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from folds.dataset import Dataset
-from folds.splits import assign_folds, generator_groups
+from folds.splitting.splits import assign_folds, generator_groups
 from folds.words import label_key
 
 DEAL_ANEW = "pass --column fold=none for folds of the kit's own"

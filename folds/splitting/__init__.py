@@ -1,0 +1,1 @@
+"""From rows and their groups to folds."""

@@ -1,0 +1,40 @@
+"""The commands that take a vote to other people."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from synthvote.cli.options import (
+    Device,
+    Run,
+    run_folder,
+)
+
+
+def export(
+    run: Run,
+    output: Annotated[Path, Option(metavar="DIR", help="A new folder, or a .zip.")],
+    onnx: Annotated[bool, Option("--onnx", help="Add the whole vote as an ONNX model.")] = False,
+    fast: Annotated[bool, Option("--fast", help="Add the speed-ups of infer --fast for this kind of device.")] = False,
+    device: Device = "auto",
+) -> None:
+    """Write a bundle that scores images offline."""
+    from synthvote.export.bundle import export
+
+    export(run_folder(run), output, onnx, fast, device)
+
+
+def serve(
+    run: Run,
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any free one.")] = 8000,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Any but the loopback needs a token.")] = "127.0.0.1",
+    token: Annotated[
+        str | None, Option(envvar="SYNTHVOTE_TOKEN", metavar="TEXT", help="What clients must send.")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Start the web app and its API."""
+    from synthvote.web.server import serve
+
+    serve(run_folder(run), host, port, token, device)
