@@ -35,6 +35,6 @@ def test_every_built_in_recipe_runs_by_name_with_tiny_backbones(cli, detection, 
 @pytest.mark.parametrize(("device", "members"), [("cuda", 5), ("cpu", 3)])
 def test_a_new_run_on_cuda_takes_the_gpu_recipe(detection, tmp_path, monkeypatch, device, members):
     monkeypatch.setattr(
-        "synthvote.training.planning.choose_device", lambda _: Device(torch.device(device), torch.float32)
+        "synthvote.training.request.choose_device", lambda _: Device(torch.device(device), torch.float32)
     )
     assert len(make_plan(RunFolder(tmp_path), Request(detection)).recipe.members) == members
