@@ -154,8 +154,8 @@ class Search:
             """Each row's regret, the margins to try, and for each of those the rows that go on."""
             order = sorted(heard)
             probabilities = self._round(order).pool([evidence[member] for member in order])
-            margins = np.quantile(is_rank_zero := lead(probabilities, self.vote), SHARES)
-            return self._regrets(probabilities), margins, is_rank_zero < margins[:, None]
+            margins = np.quantile(leads := lead(probabilities, self.vote), SHARES)
+            return self._regrets(probabilities), margins, leads < margins[:, None]
 
         for length in range(1, MOST_ROUNDS + 1):
             for order in permutations(self.candidates, length):
