@@ -60,7 +60,7 @@ class Trainer:
         torch.manual_seed(int(rng.integers(2**31)))
         trunk, top = device.place_frozen(self.trunk), device.place(copy.deepcopy(self.untrained))
         samples = (self._feature_samples if settings.frozen else self._pixel_samples)(split.trained)
-        history = fit(top, samples, settings, device, rng, title, self.tick, keeper)
+        history = fit(top, samples, settings, device, rng, title, settings.mixup, self.tick, keeper)
         held = np.flatnonzero(split.held[data.view_images])
         if settings.frozen:
             logits = self._feature_logits(top, held)
@@ -93,7 +93,7 @@ class Trainer:
                 device.upload(squares).float() for squares in prepare(make, jobs, device.batches_ahead, self.data.side)
             )
 
-        return Samples(self.data.labels[images], load, self.trunk)
+        return Samples(*self._labelling(images), load, self.trunk)
 
     def _feature_samples(self, trained: np.ndarray) -> Samples:
         images = self.features.images
@@ -102,7 +102,12 @@ class Trainer:
         def load(epoch: int, batches: np.ndarray) -> Iterator[torch.Tensor]:
             return (self.features[rows[batch]][:, None] for batch in batches)
 
-        return Samples(self.data.labels[images[rows]], load, _as_handover)
+        return Samples(*self._labelling(images[rows]), load, _as_handover)
+
+    def _labelling(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        labels = self.data.labels[images]
+        targets = np.eye(self.untrained.classes, dtype=np.float32)[labels]
+        return labels, targets, np.ones(len(labels)), np.full(len(labels), self.settings.label_smoothing)
 
     @torch.no_grad()
     def _feature_logits(self, top: Top, views: np.ndarray) -> np.ndarray:

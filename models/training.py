@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -34,9 +35,21 @@ class Samples:
     Inputs are (sample, view, ...): one view of each sample or, if paired, a degraded and a clean one.
     """
 
-    labels: np.ndarray
+    labels: np.ndarray  # only for drawing the classes evenly
+    targets: np.ndarray  # (sample, class); each row sums to 1, and may be soft
+    weights: np.ndarray  # of each sample's loss; 1 is usual
+    smoothing: np.ndarray  # each sample's label smoothing
     load: Callable[[int, np.ndarray], Iterable[torch.Tensor]]
     through_trunk: Callable[[torch.Tensor], Handover]
+
+    def weighted_targets(self, batch: np.ndarray) -> np.ndarray:
+        """Smoothed targets, each scaled to sum to its sample's weight.
+
+        MixUp then blends targets and weights in one go, and a parent of weight 0 adds nothing to a blend's target.
+        """
+        smoothing = self.smoothing[batch, None]
+        smoothed = self.targets[batch] * (1 - smoothing) + smoothing / self.targets.shape[1]
+        return (smoothed * self.weights[batch, None]).astype(np.float32)
 
 
 def fit(
@@ -46,15 +59,16 @@ def fit(
     device: Device,
     rng: np.random.Generator,
     title: str,
+    mixup_alpha: float,
     tick: Callable[[], None] = lambda: None,
     keeper: snapshots.Keeper | None = None,
 ) -> list[dict[str, float]]:
     """Train `top` in place and return each epoch's loss. The last epoch is kept, so no validation row has a say."""
     team, keeper = device.team, keeper or snapshots.Keeper()
-    epochs, classes = int(settings.epochs), top.classes
+    epochs = int(settings.epochs)
     steps, batch_size = epoch_shape(len(samples.labels), settings)
     optimizer = Optimizer(top, settings, device, epochs * steps // settings.accumulate)
-    one_hot, backbone_learns = np.eye(classes, dtype=np.float32), False
+    backbone_learns = False
 
     def batches(epoch: int, count: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         numbers = balanced_draw(samples.labels, steps * batch_size, rng).reshape(steps, batch_size)[:count]
@@ -62,7 +76,7 @@ def fit(
         each = max(2, batch_size // team.size)
         numbers = np.roll(numbers, -team.rank * each, 1)[:, :each]
         for inputs, batch in zip(samples.load(epoch, numbers), numbers, strict=True):
-            yield inputs, device.upload(one_hot[samples.labels[batch]])
+            yield inputs, device.upload(samples.weighted_targets(batch))
 
     def forward(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         with device.autocast(), torch.set_grad_enabled(backbone_learns and torch.is_grad_enabled()):
@@ -92,7 +106,7 @@ def fit(
                 stepper.start_over()
             total = torch.zeros((), device=device.target)
             for step, batch in enumerate(batches(epoch, steps), 1):
-                total += stepper(*mixup(*batch, settings.mixup, rng))
+                total += stepper(*mixup(*batch, mixup_alpha, rng))
                 if step % settings.accumulate == 0:
                     optimizer.step()
                 if step % STEPS_PER_CHECK == 0 or step == steps:
@@ -128,19 +142,21 @@ def balanced_draw(labels: np.ndarray, count: int, rng: np.random.Generator) -> n
 
 
 def _loss(
-    features: torch.Tensor, logits: torch.Tensor, targets: torch.Tensor, settings: MemberSettings
+    features: torch.Tensor, logits: torch.Tensor, weighted_targets: torch.Tensor, settings: MemberSettings
 ) -> torch.Tensor:
-    targets = targets * (1 - settings.label_smoothing) + settings.label_smoothing / targets.shape[1]
-    loss = _squared_error if settings.loss == "squared" else cross_entropy
-    losses = [loss(view, targets) for view in logits.unbind(1)]
+    """Summed over each sample's views, weighted, and averaged over the batch."""
+    weights = weighted_targets.sum(1)
+    targets = weighted_targets / weights[:, None].clamp(min=1e-12)
+    criterion = _squared_error if settings.loss == "squared" else partial(cross_entropy, reduction="none")
+    losses = [criterion(view, targets) for view in logits.unbind(1)]
     if settings.paired:
-        losses.append(settings.consistency * (1 - cosine_similarity(features[:, 0], features[:, 1])).mean())
-    return torch.stack(losses).sum()
+        losses.append(settings.consistency * (1 - cosine_similarity(features[:, 0], features[:, 1])))
+    return (weights * torch.stack(losses).sum(0)).mean()
 
 
 def _squared_error(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """With more features than images, cross-entropy soon fits every image and learns no more from the easy ones."""
-    return (logits / SURE_LOGIT - (targets - 1 / targets.shape[1])).square().sum(1).mean()
+    return (logits / SURE_LOGIT - (targets - 1 / targets.shape[1])).square().sum(1)
 
 
 @torch.no_grad()

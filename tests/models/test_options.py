@@ -16,7 +16,7 @@ CPU = choose_device("cpu", "float32")
 
 
 def build(backbone="test_vit", **keys):
-    keys = {"pretrained": False, "size": 32, "trainable": "all", "epochs": 2, "batch_size": 8, "mixup": 0} | keys
+    keys = {"pretrained": False, "size": 32, "trainable": "all", "epochs": 2, "batch_size": 8} | keys
     settings = MemberSettings(backbone=backbone, **keys).resolved(16, 32, True)
     torch.manual_seed(0)
     return settings, *build_detector(settings, 2, download=True)
@@ -28,8 +28,10 @@ def trained(backbone="test_vit", **keys):
     settings = settings.model_copy(update={"frozen_epochs": keys.get("frozen_epochs", 0)})
     before = copy.deepcopy(top)
     pixels = 255 * torch.rand(16, 1 + settings.paired, 32, 32, 3, generator=torch.Generator().manual_seed(0))
-    samples = Samples(np.arange(16) % 2, lambda epoch, batches: (pixels[batch] for batch in batches), trunk)
-    fit(top, samples, settings, CPU, np.random.default_rng(0), "")
+    labels = np.arange(16) % 2
+    labelling = labels, np.eye(2, dtype=np.float32)[labels], np.ones(16), np.full(16, 0.1)
+    samples = Samples(*labelling, lambda epoch, batches: (pixels[batch] for batch in batches), trunk)
+    fit(top, samples, settings, CPU, np.random.default_rng(0), "", mixup_alpha=0)
     return before, top, [top.embed(*trunk(view)) for view in pixels.unbind(1)]
 
 
