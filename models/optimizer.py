@@ -1,9 +1,13 @@
-"""How a top's weights move: AdamW by depth, the cosine schedule, clipping and the moving average."""
+"""How a top's weights move: AdamW with layer decay, a cosine schedule, gradient clipping and a moving average."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import TypedDict
 
 import torch
+from timm.optim import param_groups_layer_decay
+from timm.scheduler import CosineLRScheduler
+from timm.utils import ModelEmaV3
 from torch import nn
 
 from models.detector import Top
@@ -12,61 +16,88 @@ from models.settings import MemberSettings
 
 
 class Optimizer:
+    """For `steps` updates, each from the gradients of `settings.accumulate` batches."""
+
     def __init__(self, top: Top, settings: MemberSettings, device: Device, steps: int) -> None:
-        self.settings, self.device = settings, device
-        self.parameters = [parameter for parameter in top.parameters() if parameter.requires_grad]
-        self.adam = torch.optim.AdamW(parameter_groups(top, settings), fused=True)
-        self.schedule = torch.optim.lr_scheduler.LambdaLR(
-            self.adam, lambda step: rate(step, steps, settings.warm_up, settings.restarts)
-        )
+        self.settings = settings
+        self.device = device
+        self.parameters = nn.ParameterList(parameter for parameter in top.parameters() if parameter.requires_grad)
+        self.adam = torch.optim.AdamW([dict(group) for group in parameter_groups(top, settings)], fused=True)
         self.scaler = torch.amp.GradScaler(device.target.type, enabled=device.dtype == torch.float16)
-        self.averages = [parameter.detach().clone() for parameter in self.parameters] if settings.ema else []
+        self.ema = _moving_average(self.parameters, settings.ema) if settings.ema else None
+        self.schedule = CosineLRScheduler(
+            self.adam,
+            t_initial=math.ceil(steps / (settings.restarts + 1)),
+            cycle_limit=settings.restarts + 1,
+            warmup_t=min(int(settings.warm_up * steps), steps - 1),
+            t_in_epochs=False,
+        )
+        self.set_steps_taken(0)
+
+    @property
+    def averages(self) -> list[nn.Parameter]:
+        """The moving average of each of `parameters`; empty if none is kept."""
+        return list(self.ema.module) if self.ema else []
+
+    def set_steps_taken(self, steps: int) -> None:
+        """The learning rates and the average's decay follow from this number alone."""
+        self.steps_taken = steps
+        self.schedule.step_update(steps)
 
     def backward(self, loss: torch.Tensor) -> None:
         self.scaler.scale(loss / self.settings.accumulate).backward()
 
-    @torch.no_grad()
     def step(self) -> None:
-        # Data-parallel training, as DistributedDataParallel does it; its hooks would not survive a recorded step.
-        self.device.team.average([parameter.grad for parameter in self.parameters if parameter.grad is not None])
         if self.settings.clip:
             self.scaler.unscale_(self.adam)
             nn.utils.clip_grad_norm_(self.parameters, self.settings.clip)
         self.scaler.step(self.adam)
         self.scaler.update()
-        self.forget()
-        self.schedule.step()
-        taken = self.schedule.last_epoch
-        # The decay grows with the steps taken, or a short run's average would be mostly its start.
-        decay = min(self.settings.ema, taken / (taken + 9))
-        if self.averages:
-            torch._foreach_lerp_(self.averages, list(self.parameters), 1 - decay)
+        self.zero_grad()
+        self.set_steps_taken(self.steps_taken + 1)
+        if self.ema:
+            self.ema.update(self.parameters, self.steps_taken + 1)  # timm takes one off
 
-    def forget(self) -> None:
-        """Clear the gradients; on CUDA in place, since a recorded step adds to those very tensors."""
+    def zero_grad(self) -> None:
+        """On CUDA in place, since a CUDA graph adds to those very tensors."""
         self.adam.zero_grad(set_to_none=not self.device.is_cuda)
 
-    @torch.no_grad()
     def finish(self) -> None:
         """Put the moving average, if one was kept, in place of the last weights."""
-        for average, parameter in zip(self.averages, self.parameters, strict=False):
-            parameter.copy_(average)
+        if self.ema:
+            self.parameters.load_state_dict(self.ema.module.state_dict())
 
 
-def rate(step: int, steps: int, warm_up: float, restarts: int) -> float:
-    """The share of the full learning rate: a linear warm-up, and a cosine that starts again `restarts` times."""
-    progress = (step * (restarts + 1) % steps) / steps
-    return min(1.0, (step + 1) / max(1, warm_up * steps)) * (1 + math.cos(math.pi * progress)) / 2
+def _moving_average(parameters: nn.ParameterList, decay: float) -> ModelEmaV3:
+    """After n steps the decay is at most n / (n + 9), or a short run's average would be mostly its start."""
+    return ModelEmaV3(parameters, decay, use_warmup=True, warmup_gamma=9, warmup_power=1, exclude_buffers=True)
 
 
-def parameter_groups(top: Top, settings: MemberSettings) -> list[dict[str, Any]]:
-    """Each depth learns `layer_decay` times as fast as the next. Biases and norms have no weight decay."""
+class ParameterGroup(TypedDict):
+    params: list[nn.Parameter]
+    lr: float
+    lr_scale: float  # timm's schedule multiplies `lr` by it
+    weight_decay: float
+
+
+def parameter_groups(top: Top, settings: MemberSettings) -> list[ParameterGroup]:
+    """The head, then the backbone. There each depth learns `layer_decay` times as fast as the next."""
     # Adam moves every weight by about the rate, so a logit moves in proportion to the number of features.
     head_lr = min(4e-4, 5 / top.features) if settings.head_lr == "auto" else settings.head_lr
-    groups = [{"params": list(top.head.parameters()), "lr": head_lr, "weight_decay": settings.head_decay}]
-    for distance, parameters in enumerate(reversed(top.parameters_by_depth())):
-        lr = settings.lr * settings.layer_decay**distance
-        weights, others = ([p for p in parameters if (p.ndim > 1) == is_matrix] for is_matrix in (True, False))
-        groups.append({"params": weights, "lr": lr, "weight_decay": settings.weight_decay})
-        groups.append({"params": others, "lr": lr, "weight_decay": 0.0})
+    head_decay = float(settings.head_decay)
+    groups = [ParameterGroup(params=list(top.head.parameters()), lr=head_lr, lr_scale=1, weight_decay=head_decay)]
+    if top.stages:
+        # timm gives biases and norms no weight decay.
+        backbone = param_groups_layer_decay(_Depths(top), settings.weight_decay, layer_decay=settings.layer_decay)
+        groups += [group | {"lr": settings.lr} for group in backbone]
     return groups
+
+
+class _Depths(nn.ModuleList):
+    """The trainable backbone as timm's layer decay reads it: parameters named `DEPTH.NUMBER`."""
+
+    def __init__(self, top: Top) -> None:
+        super().__init__(nn.ParameterList(parameters) for parameters in top.parameters_by_depth())
+
+    def group_matcher(self, coarse: bool) -> Callable[[str], int]:
+        return lambda name: int(name.partition(".")[0])

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -17,15 +16,20 @@ from models.detector import Top
 from models.device import Device
 from models.optimizer import Optimizer
 from models.settings import MemberSettings
+from models.snapshots import History, Keeper
 from models.stages import Handover, Stage
-from models.steps import Stepper, warm_up_steps
+from models.steps import Stepper
 
 DIVERGED = "lower lr or head_lr, or try --set precision=float32"
+# Batch norms' statistics are measured on this many samples.
 SETTLING_SAMPLES = 1000
-# Reading the loss makes the program wait for the GPU.
+# The loss is checked only this often, since reading it makes the program wait for the GPU.
 STEPS_PER_CHECK = 16
 # Under the squared loss, a logit this far ahead of the others stands for a sure answer.
 SURE_LOGIT = 8
+
+# Inputs, and their weighted targets.
+Batch = tuple[torch.Tensor, torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -61,112 +65,135 @@ def fit(
     title: str,
     mixup_alpha: float,
     tick: Callable[[], None] = lambda: None,
-    keeper: snapshots.Keeper | None = None,
-) -> list[dict[str, float]]:
-    """Train `top` in place and return each epoch's loss. The last epoch is kept, so no validation row has a say."""
-    team, keeper = device.team, keeper or snapshots.Keeper()
+    keeper: Keeper | None = None,
+) -> History:
+    """Train `top` in place and return each epoch's loss. The last epoch is kept, so no validation row has a say.
+
+    `tick` is called after every batch. Training goes on from `keeper`'s last snapshot, if it has one.
+    """
+    keeper = keeper or Keeper()
     epochs = int(settings.epochs)
     steps, batch_size = epoch_shape(len(samples.labels), settings)
     optimizer = Optimizer(top, settings, device, epochs * steps // settings.accumulate)
-    backbone_learns = False
+    model = TopWithLoss(top, samples, settings, device)
+    # A CUDA graph cannot hold checkpointing, nor whatever an unknown model does in Python.
+    recordable = not settings.checkpointing and all(isinstance(stage, Stage) for stage in top.stages)
+    stepper = Stepper(model, optimizer, recordable)
 
-    def batches(epoch: int, count: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        numbers = balanced_draw(samples.labels, steps * batch_size, rng).reshape(steps, batch_size)[:count]
-        # A run of each batch, since the classes take turns: every second sample would be all of one class.
-        each = max(2, batch_size // team.size)
-        numbers = np.roll(numbers, -team.rank * each, 1)[:, :each]
-        for inputs, batch in zip(samples.load(epoch, numbers), numbers, strict=True):
-            yield inputs, device.upload(samples.weighted_targets(batch))
-
-    def forward(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        with device.autocast(), torch.set_grad_enabled(backbone_learns and torch.is_grad_enabled()):
-            features = top.embed(*samples.through_trunk(inputs.flatten(0, 1)))
-        return features.unflatten(0, inputs.shape[:2]), top.classify(features).unflatten(0, inputs.shape[:2])
-
-    def backward(inputs: torch.Tensor, targets: torch.Tensor, share: float) -> torch.Tensor:
-        optimizer.backward(loss := share * _loss(*forward(inputs), targets, settings))
-        return loss.detach()
+    def batches(epoch: int, count: int) -> Iterator[Batch]:
+        drawn = balanced_draw(samples.labels, steps * batch_size, rng).reshape(steps, batch_size)
+        return _load_own_share(samples, epoch, drawn[:count], device)
 
     def settle_norms() -> None:
-        drawn = batches(epochs - 1, math.ceil(SETTLING_SAMPLES / batch_size))
-        _settle_norms(top, forward, (piece for inputs, _ in drawn for piece in inputs.tensor_split(stepper.pieces)))
+        _settle_norms(model, batches(epochs - 1, math.ceil(SETTLING_SAMPLES / batch_size)), stepper.pieces)
 
-    # A recording cannot hold checkpointing, nor whatever an unknown model does in Python.
-    recordable = not settings.checkpointing and all(isinstance(stage, Stage) for stage in top.stages)
-    record_after = warm_up_steps(settings.accumulate) if device.graphs and recordable else None
-    stepper = Stepper(backward, optimizer.forget, record_after)
     device.ready_for_training(top.train())
-    if settings.frozen:  # its features never move, so they are measured once
+    if not top.stages:  # the head's inputs never change, so their statistics are measured once, beforehand
         settle_norms()
-    history = snapshots.restore(last, top, optimizer, rng) if (last := team.broadcast(keeper.last())) else []
+    snapshot = device.team.broadcast(keeper.last())
+    history = snapshots.restore(snapshot, top, optimizer, rng) if snapshot else []
+
     with tqdm(total=epochs * steps, initial=len(history) * steps, desc=title, unit="step", leave=False) as bar:
         for epoch in range(len(history), epochs):
-            if epoch >= settings.frozen_epochs and not backbone_learns:
-                backbone_learns = True
-                stepper.start_over()
-            total = torch.zeros((), device=device.target)
-            for step, batch in enumerate(batches(epoch, steps), 1):
-                total += stepper(*mixup(*batch, mixup_alpha, rng))
-                if step % settings.accumulate == 0:
+            if epoch >= settings.frozen_epochs and not model.backbone_learns:
+                model.backbone_learns = True
+                stepper.drop_recording()
+            total_loss = torch.zeros((), device=device.target)
+            for step, (inputs, targets) in enumerate(batches(epoch, steps), 1):
+                inputs, targets = mixup(inputs, targets, mixup_alpha, rng)
+                ends_update = step % settings.accumulate == 0
+                total_loss += stepper(inputs, targets, ends_update)
+                if ends_update:
                     optimizer.step()
                 if step % STEPS_PER_CHECK == 0 or step == steps:
-                    team.average([total])
-                    if not total.isfinite():
+                    device.team.average([total_loss])  # so that all ranks stop together
+                    if not total_loss.isfinite():
                         raise ValueError(f"{title}: the loss is not finite in epoch {epoch + 1}; {DIVERGED}")
                 bar.update()
                 tick()
-            history.append({"epoch": epoch + 1, "loss": total.item() / steps})
+            history.append({"epoch": epoch + 1, "loss": total_loss.item() / steps})
             bar.set_postfix(loss=f"{history[-1]['loss']:.3f}", refresh=False)
             keeper.offer(lambda: snapshots.take(top, optimizer, rng, history))
-    stepper.start_over()  # frees the recording's memory
+
+    stepper.drop_recording()
     optimizer.finish()
-    if not settings.frozen:
+    if top.stages:  # the running statistics lag behind the weights, and have seen only blends
         settle_norms()
-        team.average([buffer for name, buffer in top.named_buffers() if "running_" in name])
     top.eval()
     return history
 
 
 def epoch_shape(samples: int, settings: MemberSettings) -> tuple[int, int]:
-    """How many batches an epoch has, and how large they are."""
+    """How many batches an epoch has, and how large they are. An epoch is a whole number of updates."""
     batch_size = max(2, min(int(settings.batch_size), samples))
-    return max(1, samples // (batch_size * settings.accumulate)) * settings.accumulate, batch_size
+    updates = max(1, samples // (batch_size * settings.accumulate))
+    return updates * settings.accumulate, batch_size
 
 
 def balanced_draw(labels: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Sample numbers with the classes in turn, so that every batch is even. A class repeats only once used up."""
     classes = rng.permutation(np.unique(labels))
-    each = -(-count // len(classes))
-    draws = [np.resize(rng.permutation(np.flatnonzero(labels == label)), each) for label in classes]
+    per_class = math.ceil(count / len(classes))
+    draws = [np.resize(rng.permutation(np.flatnonzero(labels == label)), per_class) for label in classes]
     return np.stack(draws, 1).ravel()[:count]
 
 
-def _loss(
-    features: torch.Tensor, logits: torch.Tensor, weighted_targets: torch.Tensor, settings: MemberSettings
-) -> torch.Tensor:
-    """Summed over each sample's views, weighted, and averaged over the batch."""
-    weights = weighted_targets.sum(1)
-    targets = weighted_targets / weights[:, None].clamp(min=1e-12)
-    criterion = _squared_error if settings.loss == "squared" else partial(cross_entropy, reduction="none")
-    losses = [criterion(view, targets) for view in logits.unbind(1)]
-    if settings.paired:
-        losses.append(settings.consistency * (1 - cosine_similarity(features[:, 0], features[:, 1])))
-    return (weights * torch.stack(losses).sum(0)).mean()
+def _load_own_share(samples: Samples, epoch: int, batches: np.ndarray, device: Device) -> Iterator[Batch]:
+    """This rank's part of each batch. It is a contiguous part, since every second sample could be all of one class."""
+    per_rank = max(2, batches.shape[1] // device.team.size)
+    own = np.roll(batches, -device.team.rank * per_rank, 1)[:, :per_rank]
+    for inputs, batch in zip(samples.load(epoch, own), own, strict=True):
+        yield inputs, device.upload(samples.weighted_targets(batch))
 
 
-def _squared_error(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """With more features than images, cross-entropy soon fits every image and learns no more from the easy ones."""
-    return (logits / SURE_LOGIT - (targets - 1 / targets.shape[1])).square().sum(1)
+class TopWithLoss(nn.Module):
+    """From a batch to its loss. It is a module so that DDP can wrap it."""
+
+    def __init__(self, top: Top, samples: Samples, settings: MemberSettings, device: Device) -> None:
+        super().__init__()
+        self.top = top
+        self.samples = samples
+        self.settings = settings
+        self.device = device
+        self.backbone_learns = False
+
+    def forward(self, inputs: torch.Tensor, weighted_targets: torch.Tensor) -> torch.Tensor:
+        """Each sample's loss is summed over its views and weighted, and the batch's is their mean."""
+        features, logits = self.features_and_logits(inputs)
+        weights = weighted_targets.sum(1)
+        targets = weighted_targets / weights[:, None].clamp(min=1e-12)
+        losses = [self._view_loss(view, targets) for view in logits.unbind(1)]
+        if self.settings.paired:
+            losses.append(self.settings.consistency * (1 - cosine_similarity(features[:, 0], features[:, 1])))
+        return (weights * torch.stack(losses).sum(0)).mean()
+
+    def features_and_logits(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Both as (sample, view, ...)."""
+        with self.device.autocast(), torch.set_grad_enabled(self.backbone_learns and torch.is_grad_enabled()):
+            features = self.top.embed(*self.samples.through_trunk(inputs.flatten(0, 1)))
+        logits = self.top.classify(features)
+        return features.unflatten(0, inputs.shape[:2]), logits.unflatten(0, inputs.shape[:2])
+
+    def _view_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        if self.settings.loss != "squared":
+            return cross_entropy(logits, targets, reduction="none")
+        # With more features than images, cross-entropy soon fits every image and learns no more from the easy ones.
+        centred_targets = targets - 1 / targets.shape[1]
+        return (logits / SURE_LOGIT - centred_targets).square().sum(1)
 
 
 @torch.no_grad()
-def _settle_norms(top: Top, forward: Callable[[torch.Tensor], object], batches: Iterable[torch.Tensor]) -> None:
-    """Running statistics lag behind the weights and have seen only blends, so measure them afresh."""
-    norms = [layer for layer in top.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
+def _settle_norms(model: TopWithLoss, batches: Iterable[Batch], pieces: int) -> None:
+    """Measure the batch norms' statistics afresh, over all ranks, and then hold them fixed."""
+    norms = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
+    if not norms:
+        return
     for norm in norms:
         norm.reset_running_stats()
-        norm.momentum = None
-    for inputs in batches if norms else ():
-        forward(inputs)
+        norm.momentum = None  # a plain mean over the batches
+    for inputs, _ in batches:
+        for piece in inputs.tensor_split(pieces):
+            model.features_and_logits(piece)
+    model.device.team.average(buffer for name, buffer in model.named_buffers() if "running_" in name)
     for norm in norms:
         norm.eval()

@@ -8,7 +8,7 @@ import torch
 
 from models.detector import build_detector
 from models.device import choose_device
-from models.optimizer import Optimizer, parameter_groups
+from models.optimizer import Optimizer
 from models.settings import MemberSettings
 from models.training import Samples, fit
 
@@ -68,8 +68,10 @@ def test_consistency_draws_paired_features_together():
 @pytest.mark.parametrize("backbone", ["test_convnext", "test_resnet"])
 def test_each_depth_learns_slower_than_the_next(backbone):
     settings, _, top = build(backbone, trainable=3, lr=1, layer_decay=0.5)
-    groups = parameter_groups(top, settings)
-    assert [group["lr"] for group in groups[1::2]] == [1, 0.5, 0.25]
+    groups = Optimizer(top, settings, CPU, steps=10).adam.param_groups
+    of = {parameter: group for group in groups for parameter in group["params"]}
+    assert [{of[parameter]["lr"] for parameter in depth} for depth in top.parameters_by_depth()] == [{0.25}, {0.5}, {1}]
+    assert all((of[p]["weight_decay"] > 0) == (p.ndim > 1) for depth in top.parameters_by_depth() for p in depth)
     grouped = [id(parameter) for group in groups for parameter in group["params"]]
     assert sorted(grouped) == sorted(id(parameter) for parameter in top.parameters() if parameter.requires_grad)
 

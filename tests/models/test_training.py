@@ -6,17 +6,26 @@ from augment.conditions import rotate_conditions
 from augment.simulator import Simulator
 from folds.images.workers import in_batches, prepare
 from models.dataset import TrainingSet
+from models.detector import Top
 from models.device import choose_device
 from models.inference import Member, show_views
-from models.optimizer import rate
+from models.optimizer import Optimizer
 from models.pixels import Images
 from models.settings import MemberSettings
 from models.trainer import Trainer
 from models.training import balanced_draw
 
 
+def rates(restarts):
+    settings = MemberSettings(backbone="any", head_lr=1, head_decay=0, restarts=restarts)
+    optimizer = Optimizer(Top([], 4, 2, settings), settings, choose_device("cpu", "float32"), steps=300)
+    for _ in range(300):
+        yield optimizer.adam.param_groups[0]["lr"]
+        optimizer.step()
+
+
 def test_the_schedule_warms_up_falls_and_restarts():
-    plain, restarting = ([rate(step, 300, 0.05, restarts) for step in range(300)] for restarts in (0, 2))
+    plain, restarting = list(rates(restarts=0)), list(rates(restarts=2))
     assert plain[0] < 0.1 and max(plain) > 0.98 and plain[-1] < 0.001
     assert plain[15:] == sorted(plain[15:], reverse=True)
     assert restarting[99] < 0.001 and restarting[100] == restarting[200] == 1
