@@ -10,7 +10,10 @@ RESAMPLES = 300
 
 
 def resample_groups(groups: np.ndarray, times: int, seed: int, truth: np.ndarray | None = None) -> Iterator[np.ndarray]:
-    """Row numbers of each bootstrap sample. If no group mixes the classes of `truth`, each is drawn by itself."""
+    """Row numbers of each bootstrap sample. If no group mixes the classes of `truth`, each is drawn by itself.
+
+    scikit-learn's `resample` knows no groups, and takes 10 times as long to stratify (benchmarks/libraries.py).
+    """
     _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
     kinds = np.zeros(len(first_rows))
     if truth is not None and (truth[first_rows][group_of_row] == truth).all():

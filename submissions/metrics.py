@@ -1,4 +1,9 @@
-"""Competition metrics. To add one, write a function of `Predictions` and list it in `METRICS`."""
+"""Competition metrics. To add one, write a function of `Predictions` and list it in `METRICS`.
+
+These equal scikit-learn's, and the tests hold them to that. They are written out because tuning and the bootstrap call
+them thousands of times: on 2,000 rows scikit-learn's take about 40 to 70 times as long, and importing them would
+double the time of `score` (benchmarks/libraries.py).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace

@@ -49,37 +49,54 @@ def assign_folds(
                 "add images or lower --folds"
             )
     classes = pd.factorize(rows["label"], sort=True)[0]
-    strata = rows.groupby(["label", "generator"]).ngroup().to_numpy() + classes.max() + 1
+    strata = rows.groupby(["label", "generator"]).ngroup().to_numpy()
     rng = np.random.default_rng(seed)
+    # StratifiedKFold knows no groups, and wants every stratum to fill all folds.
+    if rows["group"].is_unique and np.bincount(strata).min() >= folds:
+        return _stratified_folds(strata, folds, rng)
     for _ in range(ATTEMPTS):
-        fold = _deal(classes, strata, groups, folds, rng)
+        fold = deal_groups(classes, strata, groups, folds, rng)
         if len(set(zip(classes.tolist(), fold.tolist(), strict=True))) == folds * (classes.max() + 1):
             return fold
     raise ValueError(f"found no way to put every class in each of {folds} folds with these groups; lower --folds")
 
 
-def _deal(
+def _stratified_folds(strata: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:
+    from sklearn.model_selection import StratifiedKFold  # here, since `score` and `tune` must start quickly
+
+    # With a class's strata side by side, their remainders go to different folds, so classes are even too.
+    order = np.argsort(strata, kind="stable")
+    splitter = StratifiedKFold(folds, shuffle=True, random_state=int(rng.integers(2**31)))
+    fold_of_row = np.empty(len(strata), int)
+    for fold, (_, scored) in enumerate(splitter.split(order, strata[order])):
+        fold_of_row[order[scored]] = fold
+    return fold_of_row
+
+
+def deal_groups(
     classes: np.ndarray, strata: np.ndarray, groups: np.ndarray, folds: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Weightiest group first, each to the fold that has least of what it holds. Linear, unlike scikit-learn's."""
+    """A fold per row. The weightiest group goes first, and each goes to the fold that has least of what it holds.
+
+    StratifiedGroupKFold takes 20 times as long (benchmarks/libraries.py), and balances classes or strata, not both.
+    """
+    class_count = classes.max() + 1
+    strata = strata + class_count  # a "kind" is a class or, numbered after those, a stratum
     totals = np.bincount(np.concatenate([classes, strata])).tolist()
     contents: list[Counter[int]] = [Counter() for _ in range(groups.max() + 1)]
     for group, label, stratum in zip(groups.tolist(), classes.tolist(), strata.tolist(), strict=True):
         contents[group].update((label, stratum))
-    class_count = classes.max() + 1
-    weight = np.bincount(groups, 1 / np.bincount(classes)[classes])
+    weight = np.bincount(groups, 1 / np.bincount(classes)[classes])  # a rare class's rows weigh more
     held = [[0] * len(totals) for _ in range(folds)]
     fold_of_group = np.empty(len(contents), int)
     for group in np.lexsort((rng.random(len(contents)), -weight)):
         items = contents[group].items()
-        costs = [
-            (
-                -sum(counts[kind] == 0 for kind, _ in items if kind < class_count),
-                sum(counts[kind] * count / totals[kind] for kind, count in items),
-                sum(counts[:class_count]),
-            )
-            for counts in held
-        ]
+        costs = []
+        for counts in held:
+            missing_classes = sum(counts[kind] == 0 for kind, _ in items if kind < class_count)
+            overlap = sum(counts[kind] * count / totals[kind] for kind, count in items)
+            size = sum(counts[:class_count])
+            costs.append((-missing_classes, overlap, size))
         fold_of_group[group] = best = costs.index(min(costs))
         for kind, count in items:
             held[best][kind] += count

@@ -24,12 +24,16 @@ def test_groups_stay_whole_and_every_fold_holds_every_class(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_lone_rows_are_spread_evenly_by_class_and_generator(seed):
-    generators = np.repeat(["coco", "sd", "flux", "rare"], [203, 61, 34, 5])
+@pytest.mark.parametrize("rare", [3, 5, 7])  # with fewer than one for each fold, scikit-learn is not asked
+def test_lone_rows_are_spread_evenly_by_class_and_generator(seed, rare):
+    generators = np.repeat(["coco", "sd", "flux", "rare"], [203, 61, 34, rare])
+    generators = np.random.default_rng(seed).permutation(generators)
     labels = np.where(generators == "coco", "real", "ai")
     fold = assign_folds(labels, generators, np.arange(len(labels)), 5, seed)
     for kind in (labels, generators):
         assert np.ptp(pd.crosstab(kind, fold).to_numpy(), axis=1).max() <= 1
+    assert np.array_equal(fold, assign_folds(labels, generators, np.arange(len(labels)), 5, seed))
+    assert not np.array_equal(fold, assign_folds(labels, generators, np.arange(len(labels)), 5, seed + 1))
 
 
 def test_a_class_in_one_group_is_refused():

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from sklearn import metrics as reference
@@ -29,6 +32,12 @@ def test_metrics_agree_with_scikit_learn(classes, seed):
         "log_loss": reference.log_loss(rows.truth, rows.probabilities),
     }
     assert {name: METRICS[name](rows) for name in expected} == pytest.approx(expected)
+    assert np.array_equal(rows.confusion(), reference.confusion_matrix(rows.truth, rows.decision))
+
+
+def test_scoring_starts_without_scikit_learn():
+    program = "import sys, folds.splitting.splits, submissions.intervals; sys.exit('sklearn' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_robust_auc_is_half_clean_and_half_the_other_conditions():
