@@ -1,49 +1,103 @@
-"""Line charts for the report, as coordinates for its SVG. They scale with the page and keep their text as text."""
+"""Line charts for the report, drawn by matplotlib as inline SVG that scales with the page and follows its theme."""
 
+import io
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
+from xml.etree import ElementTree
 
+import matplotlib.style
 import numpy as np
-from matplotlib.ticker import MaxNLocator
-from scipy.special import logit
+from matplotlib.figure import Figure
 
-# The plotting area, in a picture of 360 by 230.
-LEFT, RIGHT, TOP, BOTTOM = 48, 342, 10, 190
 Series = tuple[Sequence[float] | np.ndarray, Sequence[float] | np.ndarray]
 PROBABILITY_TICKS = 0.001, 0.03, 0.5, 0.97, 0.999
+# A line with more points than this has no dots.
+MOST_DOTS = 19
+
+# matplotlib takes no CSS variables. So it draws in stand-in colours, which are then swapped for those of report.css.
+STAND_INS = {
+    "var(--accent)": "#000001",
+    "var(--warn)": "#000002",
+    "var(--green)": "#000003",
+    "var(--purple)": "#000004",
+    "var(--quiet)": "#000005",
+    "var(--rule)": "#000006",
+}
+LINE_COLOURS = list(STAND_INS)[:5]
+STYLE = {
+    "svg.fonttype": "none",  # text stays text
+    "text.parse_math": False,
+    "font.size": 12,
+    "axes.labelcolor": STAND_INS["var(--quiet)"],
+    "axes.formatter.useoffset": False,
+    "xtick.color": STAND_INS["var(--quiet)"],
+    "ytick.color": STAND_INS["var(--quiet)"],
+    "grid.color": STAND_INS["var(--rule)"],
+    "lines.linewidth": 2,
+    "lines.markersize": 4,
+}
 
 
 @dataclass(frozen=True)
 class Chart:
+    """The page sets the title and the key as HTML, where a user's long names can wrap."""
+
     title: str
-    x_label: str
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    lines: dict[str, list[tuple[float, float]]]
+    svg: str
+    key: dict[str, str]  # each line's name, and its CSS colour
 
 
 def line_chart(title: str, x_label: str, series: Mapping[str, Series], in_log_odds: bool = False) -> Chart:
     """With `in_log_odds`, x is a probability, and its axis is stretched at both ends."""
-    xs, ys = (np.concatenate(values) for values in zip(*series.values(), strict=True))
-    x_ticks, y_ticks = np.array(PROBABILITY_TICKS) if in_log_odds else _ticks(xs), _ticks(np.append(ys, 0))
-    stretch = logit if in_log_odds else np.asarray
-    x_range = (min(xs), max(xs)) if in_log_odds else x_ticks[[0, -1]]
-
-    def across(values: Sequence[float] | np.ndarray) -> list[float]:
-        return [round(float(np.interp(stretch(value), stretch(x_range), (LEFT, RIGHT))), 1) for value in values]
-
-    def up(values: Sequence[float] | np.ndarray) -> list[float]:
-        return [round(float(np.interp(value, y_ticks[[0, -1]], (BOTTOM, TOP))), 1) for value in values]
-
-    return Chart(
-        title,
-        x_label,
-        list(zip(across(x_ticks), map("{:g}".format, x_ticks), strict=True)),
-        list(zip(up(y_ticks), map("{:g}".format, y_ticks), strict=True)),
-        {name: list(zip(across(x), up(y), strict=True)) for name, (x, y) in series.items()},
-    )
+    key = dict(zip(series, cycle(LINE_COLOURS), strict=False))
+    drawn = io.StringIO()
+    # "default" shuts out the user's matplotlibrc. The salt makes ids repeatable, and different in each chart.
+    with matplotlib.style.context(["default", STYLE | {"svg.hashsalt": ascii((title, x_label, key))}]):
+        _draw(x_label, series, key, in_log_odds).savefig(drawn, format="svg", transparent=True)
+    return Chart(title, _inline(drawn.getvalue(), f"{title}, against {x_label}"), key)
 
 
-def _ticks(values: np.ndarray) -> np.ndarray:
-    low, high = float(values.min()), float(values.max())
-    return np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high if high > low else low + 1)).round(9)
+def _draw(x_label: str, series: Mapping[str, Series], key: Mapping[str, str], in_log_odds: bool) -> Figure:
+    figure = Figure((5, 3.2))
+    axes = figure.add_axes((0.13, 0.18, 0.82, 0.78), frameon=False, xlabel=x_label)
+    for number, (name, (x, y)) in enumerate(series.items()):
+        dashes = "--" if number % len(LINE_COLOURS) == 1 else "-"  # two lines differ by more than colour
+        dots = "o" if len(x) <= MOST_DOTS else ""
+        axes.plot(x, y, color=STAND_INS[key[name]], linestyle=dashes, marker=dots, clip_on=False)
+    if in_log_odds:
+        axes.set_xscale("logit")
+        axes.set_xticks(PROBABILITY_TICKS, [f"{tick:g}" for tick in PROBABILITY_TICKS])
+        axes.minorticks_off()
+    else:
+        axes.locator_params("x", nbins=6, steps=[1, 2, 5, 10])
+    axes.update_datalim([(0, 0)], updatex=False)  # the y axis always shows zero
+    if not any(np.any(y) for _, y in series.values()):
+        axes.set_ylim(0, 1)  # and not around zero
+    axes.locator_params("y", nbins=6, steps=[1, 2, 5, 10])
+    axes.tick_params(length=0)
+    axes.grid(axis="y")
+    return figure
+
+
+def _inline(svg_file: str, label: str) -> str:
+    """An SVG file's text as an element for an HTML page, with the page's size, colours and font."""
+    svg = ElementTree.fromstring(svg_file.replace("xlink:href=", "href="))
+    svg.attrib = {"viewBox": svg.attrib["viewBox"], "role": "img", "aria-label": label}
+    # The metadata holds the date, and the style sheet would apply to the whole page.
+    for unwanted in [*svg.findall("{*}metadata"), *svg.findall("{*}defs/{*}style/..")]:
+        svg.remove(unwanted)
+    for element in svg.iter():
+        element.tag = element.tag.rpartition("}")[2]  # HTML needs no namespace
+        if element.tag == "g":
+            element.attrib.pop("id", None)  # they are the same in every chart
+        if style := element.get("style"):
+            element.set("style", _themed(style))
+    return ElementTree.tostring(svg, "unicode")
+
+
+def _themed(style: str) -> str:
+    for variable, stand_in in STAND_INS.items():
+        style = style.replace(stand_in, variable)
+    return re.sub(r"'DejaVu Sans'[^;]*", "system-ui, sans-serif", style)
