@@ -1,6 +1,6 @@
 """Named test conditions. Each applies to the whole image at its own size, before a model's resize."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -42,14 +42,25 @@ STABILITY = "jpeg_50", "blur_1", "resize_0.5", "centre_crop"
 SUITES = {"challenge": list(CHALLENGE), "chains": list(CHAINS)}
 
 
-def rotate_conditions(labels: np.ndarray, suite: str, views: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def draw_conditions(identities: Sequence[int], suite: str, views: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The image and condition of each validation view: every image clean, and under `views` of the suite.
 
-    Conditions are dealt round within each class, so that each condition sees every class in proportion.
+    An image's conditions follow from its identity alone, so they stay as they are when other rows or labels change.
     """
+    count = len(SUITES[suite])
+    turns = [np.random.default_rng([seed, identity]).permutation(count)[:views] for identity in identities]
+    return _with_clean_views(np.array(SUITES[suite])[np.array(turns)])
+
+
+def rotate_conditions(labels: np.ndarray, suite: str, views: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `draw_conditions`, for runs whose views follow their rows. Conditions are dealt round within each class."""
     names = np.array(SUITES[suite])
     order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
     turns = np.empty((len(labels), views), int)
     turns[order] = np.arange(turns.size).reshape(turns.shape)
-    conditions = np.column_stack([np.full(len(labels), CLEAN), names[turns % len(names)]])
-    return np.repeat(np.arange(len(labels)), 1 + views), conditions.ravel()
+    return _with_clean_views(names[turns % len(names)])
+
+
+def _with_clean_views(degraded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    images, views = degraded.shape
+    return np.repeat(np.arange(images), 1 + views), np.column_stack([np.full(images, CLEAN), degraded]).ravel()

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from models.backbones import Backbone, load_backbone
 from models.pooling import Pooling
-from models.settings import MemberSettings
+from models.settings import ResolvedMember
 from models.stages import Handover, Stage, Unsplit
 
 # What torch and timm call to give a parameter its random start.
@@ -37,11 +37,11 @@ class Trunk(nn.Module):
 class Top(nn.Module):
     """The trainable stages, if any, and the head over the pooled features."""
 
-    def __init__(self, stages: list[nn.Module], features: int, classes: int, settings: MemberSettings) -> None:
+    def __init__(self, stages: list[nn.Module], features: int, classes: int, settings: ResolvedMember) -> None:
         super().__init__()
         self.stages, self.features, self.classes = nn.ModuleList(stages), features, classes
         # Many depths differ widely in scale. One embedding does not, and a large model's batches are too small for it.
-        by_feature = settings.pooling == "depths" or settings.frozen
+        by_feature = settings.pooling == "depths" or not settings.trainable
         layers: list[nn.Module] = [nn.BatchNorm1d(features, affine=False) if by_feature else nn.LayerNorm(features)]
         if settings.hidden:
             layers += [nn.Linear(features, settings.hidden), nn.GELU()]
@@ -72,9 +72,9 @@ class Top(nn.Module):
         return [parameters for stage in stages for parameters in stage.parameters_by_depth()]
 
 
-def build_detector(settings: MemberSettings, classes: int, download: bool) -> tuple[Trunk, Top]:
-    """From resolved settings. Without `download` the weights are random."""
-    size, start = int(settings.size), download and settings.pretrained and (settings.weights or True)
+def build_detector(settings: ResolvedMember, classes: int, download: bool) -> tuple[Trunk, Top]:
+    """Without `download` the weights are random."""
+    size, start = settings.size, download and settings.pretrained and (settings.weights or True)
     try:
         embed_at = settings.depth if settings.own_embedding else None
         backbone, config = load_backbone(Backbone(settings.backbone, settings.backbone_config), size, start, embed_at)
@@ -88,7 +88,7 @@ def build_detector(settings: MemberSettings, classes: int, download: bool) -> tu
     return trunk, Top(trainable, sum(features.shape[1] for features in pooled + deeper), classes, settings).eval()
 
 
-def blank_detector(settings: MemberSettings, classes: int) -> tuple[Trunk, Top]:
+def blank_detector(settings: ResolvedMember, classes: int) -> tuple[Trunk, Top]:
     """Ready for saved weights. Drawing random ones first would take longer than loading those."""
     with _Undrawn():
         return build_detector(settings, classes, download=False)
@@ -106,7 +106,7 @@ def count_parameters(trunk: Trunk, tops: list[Top]) -> int:
     return sum(parameter.numel() for part in [trunk, *tops] for parameter in part.parameters())
 
 
-def _cut(backbone: list[Stage] | Unsplit, settings: MemberSettings) -> tuple[list[nn.Module], list[nn.Module]]:
+def _cut(backbone: list[Stage] | Unsplit, settings: ResolvedMember) -> tuple[list[nn.Module], list[nn.Module]]:
     """The frozen stages and the trainable ones, each told what to pool."""
     available = backbone.depths if isinstance(backbone, Unsplit) else len(backbone)
     depth = available if settings.depth == "all" else min(settings.depth, available)
@@ -114,10 +114,10 @@ def _cut(backbone: list[Stage] | Unsplit, settings: MemberSettings) -> tuple[lis
     pooling = Pooling(settings.pooling, settings.correlations)
     if isinstance(backbone, Unsplit):
         backbone.pooling = pooling
-        backbone.keep(depth, frozen, int(settings.size))
+        backbone.keep(depth, frozen, settings.size)
         if settings.checkpointing:
             backbone.use_checkpointing()
-        return ([backbone], []) if settings.frozen else ([], [backbone])
+        return ([], [backbone]) if settings.trainable else ([backbone], [])
     for number, stage in enumerate(backbone, 1):
         stage.pooling = pooling if settings.pooling == "depths" or number == depth else Pooling("none")
         stage.checkpointing = settings.checkpointing

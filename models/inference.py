@@ -1,6 +1,5 @@
-"""Batched logits. Pixels are decoded once for all members, and a trunk runs once for all its folds."""
+"""Squares in batches. An image is decoded once for all members."""
 
-import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -8,15 +7,10 @@ from operator import itemgetter
 import numpy as np
 import torch
 
-from augment.views import flip_views, mirror
 from folds.images.workers import prepare
-from models.detector import Top, Trunk
 from models.device import Device
-from models.pixels import Images, Preprocessing
-from models.settings import MemberSettings
+from models.pixels import Images, Preprocessing, Shown
 
-# The squares of one view of an image, for each preprocessing.
-Shown = dict[Preprocessing, np.ndarray]
 # Views are prepared this many at a time, or fewer if their squares would take more bytes than this.
 MOST_VIEWS, MOST_BYTES = 512, 2**27
 
@@ -41,29 +35,6 @@ class Batcher:
                     raise
                 self.size //= 2
         return torch.cat(parts)
-
-
-class Member:
-    """A trunk and its folds' tops, already placed on `device`."""
-
-    def __init__(self, settings: MemberSettings, trunk: Trunk, tops: list[Top], device: Device, flip: bool) -> None:
-        self.settings, self.trunk, self.tops, self.flip = settings, trunk, tops, flip
-        self.preprocessing, self.batcher = Preprocessing.testing(settings), Batcher(device, int(settings.size))
-
-    def logits(self, views: Sequence[Shown]) -> np.ndarray:
-        """The mean over each view's squares, their flips and the folds."""
-        squares = [square for view in views for square in view[self.preprocessing]]
-        # For a few squares, reading the weights is most of the work, so the mirror images join their batch.
-        if self.flip and 2 * len(squares) <= self.batcher.size and not self.batcher.device.fixed_batches:
-            both = [each for square in squares for each in (square, mirror(square))]
-            logits = self.batcher(functools.partial(self.forward, flip=False), both)
-        else:
-            logits = self.batcher(self.forward, squares)
-        return logits.unflatten(0, (len(views), -1)).mean(1).cpu().numpy().astype(float)
-
-    def forward(self, pixels: torch.Tensor, flip: bool = True) -> torch.Tensor:
-        handovers = map(self.trunk, flip_views(pixels, flip and self.flip))
-        return torch.stack([top(*handover) for handover in handovers for top in self.tops]).mean(0)
 
 
 def show_views(

@@ -9,20 +9,23 @@ from augment.operations import resize
 from models.detector import build_detector
 from models.device import Device
 from models.inference import Batcher
+from models.members import resolve
 from models.settings import MemberSettings
 
 LARGEST_SIZE = 160
 FOLDS = 10
+BACKBONE_KEYS = {"backbone", "pretrained", "weights", "mean", "std", "depth", "correlations", "inner", "scale"}
 
 
 class Probe:
     """From a member's backbone, for images of about this side."""
 
     def __init__(self, member: MemberSettings, side: int, device: Device) -> None:
-        frozen = {"trainable": 0, "pooling": "depths", "max_size": min(member.max_size, LARGEST_SIZE), "size": "auto"}
-        settings = member.model_copy(update=frozen).resolved(images=1, side=side, detection=True)
+        backbone = member.model_dump(include=BACKBONE_KEYS)
+        frozen = MemberSettings(**backbone, max_size=min(member.max_size, LARGEST_SIZE))
+        settings = resolve(frozen, images=1, side=side, detection=True)
         torch.manual_seed(0)
-        self.size, self.trunk = int(settings.size), device.place_frozen(build_detector(settings, 2, download=True)[0])
+        self.size, self.trunk = settings.size, device.place_frozen(build_detector(settings, 2, download=True)[0])
         self.batcher = Batcher(device, self.size)
 
     def show(self, image: np.ndarray) -> np.ndarray:

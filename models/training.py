@@ -27,6 +27,7 @@ SETTLING_SAMPLES = 1000
 STEPS_PER_CHECK = 16
 # Under the squared loss, a logit this far ahead of the others stands for a sure answer.
 SURE_LOGIT = 8
+FEWEST_UPDATES = 150
 
 # Inputs, and their weighted targets.
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -128,6 +129,12 @@ def epoch_shape(samples: int, settings: MemberSettings) -> tuple[int, int]:
     batch_size = max(2, min(int(settings.batch_size), samples))
     updates = max(1, samples // (batch_size * settings.accumulate))
     return updates * settings.accumulate, batch_size
+
+
+def enough_epochs(usual: int, samples: int, settings: MemberSettings) -> int:
+    """More than the `usual` on a small set, where a few passes would be too few updates."""
+    samples_per_update = int(settings.batch_size) * settings.accumulate
+    return max(usual, math.ceil(FEWEST_UPDATES * samples_per_update / max(256, samples)))
 
 
 def balanced_draw(labels: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

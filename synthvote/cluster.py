@@ -10,7 +10,8 @@ import numpy as np
 from torch import distributed
 
 from models.device import usable_cards
-from models.settings import MemberSettings
+from models.members import member_class
+from models.settings import ResolvedMember
 from models.team import ALONE, Team
 
 # A rank may wait for another's whole fold. If one dies, torchrun ends the rest.
@@ -46,14 +47,16 @@ def own_device(name: str) -> str:
     return f"cuda:{os.environ['LOCAL_RANK']}" if shared else name
 
 
-def assign(missing: Mapping[str, list[int]], members: Mapping[str, MemberSettings], ranks: int) -> list[Assignment]:
+def assign(missing: Mapping[str, list[int]], members: Mapping[str, ResolvedMember], ranks: int) -> list[Assignment]:
     """Whole pieces go round while every rank gets one, and the ranks then share those that are left.
 
     A piece is one fold, or all of a frozen member's, since those share their features.
     """
-    frozen = [(name, folds) for name, folds in missing.items() if folds and members[name].frozen]
-    tuned = [(name, [fold]) for name, folds in missing.items() if not members[name].frozen for fold in folds]
-    pieces = frozen + tuned  # the cheapest first, so that a vote exists early
+    together = {name for name in missing if member_class(members[name]).folds_share_work}
+    pieces = [
+        (name, folds) for name, folds in missing.items() if folds and name in together
+    ]  # the cheapest first, so that a vote exists early
+    pieces += [(name, [fold]) for name, folds in missing.items() if name not in together for fold in folds]
     whole = len(pieces) - len(pieces) % ranks
     own: dict[tuple[str, int], Assignment] = {}
     for number, (name, folds) in enumerate(pieces[:whole]):
@@ -62,7 +65,7 @@ def assign(missing: Mapping[str, list[int]], members: Mapping[str, MemberSetting
     for (name, folds), team in zip(
         pieces[whole:], np.array_split(range(ranks), len(pieces[whole:]) or 1), strict=False
     ):
-        most = len(team) if members[name].frozen else max(1, int(members[name].batch_size) // FEWEST_PER_RANK)
+        most = len(team) if name in together else max(1, members[name].batch_size // FEWEST_PER_RANK)
         shared.append(Assignment(name, folds, team[:most].tolist()))
     return [*own.values(), *shared]
 

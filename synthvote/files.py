@@ -111,6 +111,14 @@ def clear_cache_drafts() -> None:
             clear_drafts(folder)
 
 
+def file_size(file: Path) -> int:
+    """0 if there is none."""
+    try:
+        return file.stat().st_size
+    except OSError:
+        return 0
+
+
 def file_stamp(file: Path) -> str:
     """Changes when the file does, and is blank if there is none."""
     try:

@@ -6,7 +6,6 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
 
 from pydantic import Field, ValidationError
 from pydantic_core import to_jsonable_python
@@ -15,7 +14,8 @@ from augment.simulator import Simulator
 from augment.views import View
 from folds.tables import read_toml
 from models.backbones import FAMILIES, check_name, family
-from models.settings import DERIVED_KEYS, MemberSettings
+from models.members import member_class
+from models.settings import DERIVED_KEYS, MemberSettings, ResolvedMember
 from models.sources import short_name
 from submissions.metrics import find_metric
 from synthvote.settings import MemberName, RecipeTable, ResolvedRecipe, RunSettings
@@ -26,13 +26,14 @@ BUILT_IN = Path(__file__).parent / "recipes"
 class Recipe(RunSettings):
     members: dict[MemberName, MemberSettings] = Field(min_length=1)
 
-    @classmethod
-    def of(cls, resolved: ResolvedRecipe) -> Self:
-        """A run's. Members' keys that are newer than the run get their defaults."""
-        return cls.model_validate(dict(resolved))
 
-    def for_the_record(self) -> ResolvedRecipe:
-        return ResolvedRecipe.model_validate(self.model_dump(mode="json"))
+def resolved_members(recipe: ResolvedRecipe) -> dict[str, ResolvedMember]:
+    """A run's. Keys that are newer than the run get their defaults."""
+    return {name: ResolvedMember.model_validate(table) for name, table in recipe.members.items()}
+
+
+def as_tables(members: Mapping[str, ResolvedMember]) -> dict[str, RecipeTable]:
+    return {name: settings.model_dump(mode="json") for name, settings in members.items()}
 
 
 def read_recipe(name_or_file: str, seen: tuple[Path, ...] = ()) -> RecipeTable:
@@ -132,6 +133,7 @@ def check_recipe(layer: RecipeTable, source: object) -> Recipe:
         )
         for member in upgraded.members.values():
             check_name(member.backbone)
+            member_class(member)
             if derived := member.model_fields_set.intersection(DERIVED_KEYS):
                 raise ValueError(f"unknown recipe key {min(derived)!r}; see docs/recipes.md")
     except ValidationError as error:

@@ -16,6 +16,8 @@ from synthvote.settings import RecipeTable, ResolvedRecipe
 FORMAT, OLDEST_FORMAT = 4, 3
 # What the second folds measure. They are `seen` if the run's own folds are the ones that leave generators out.
 SecondFolds = Literal["unseen", "seen", "unknown"] | None
+# What seeds an image's views. All members of a run must agree on it, or their out-of-fold logits would not line up.
+ViewsFollow = Literal["pixels", "rows"]
 
 
 class DataRecord(BaseModel):
@@ -40,6 +42,7 @@ class RunRecord(BaseModel):
     data: DataRecord
     equaliser: Equaliser
     second_folds: SecondFolds
+    views_follow: ViewsFollow = "pixels"
     root: str
     versions: dict[str, str] = {}
     folds_digest: str
@@ -78,5 +81,9 @@ def migrate(content: dict[str, Any]) -> dict[str, Any]:
         data = copy.deepcopy(content["data"])
         data["hints"]["columns"]["fold"] = NONE
         data.get("fingerprint", {}).pop("groups", None)
-        content = content | {"format": 4, "classes": asdict(Classes.by_name(**content["classes"])), "data": data}
+        recipe = copy.deepcopy(content["recipe"])
+        for member in recipe["members"].values():
+            member["kind"] = "fine_tuned" if member["trainable"] else "frozen"
+        classes = asdict(Classes.by_name(**content["classes"]))
+        content = content | {"format": 4, "classes": classes, "data": data, "recipe": recipe, "views_follow": "rows"}
     return content

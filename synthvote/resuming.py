@@ -1,12 +1,9 @@
-"""Unfinished work, kept for the next try: a fold's last epoch, a table of features, and an inference's scores."""
+"""Unfinished work, kept for the next try: a fold's last epoch, and an inference's scores."""
 
 import contextlib
-import errno
-import os
 import shutil
 import time
 import uuid
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,8 +11,8 @@ import numpy as np
 
 from models.snapshots import Keeper, Snapshot
 from synthvote.console import say
-from synthvote.files import staged, write_arrays, write_json
-from synthvote.run_folder import Damaged, read_json
+from synthvote.files import staged, write_arrays
+from synthvote.run_folder import Damaged
 from synthvote.tensor_files import read_tensors, write_tensors
 
 # Progress is written at most this often, so that it costs next to nothing.
@@ -53,50 +50,6 @@ class FoldKeeper(Keeper):
         if self.is_rank_zero and self.pace.is_due():
             with staged(self.file) as draft:
                 write_tensors(draft, *take())
-
-
-class FeatureFile:
-    """A table on disk, with a note of how many of its rows are safely there, and their checksum."""
-
-    def __init__(self, file: Path, rows: Callable[[], int], width: int) -> None:
-        self.note, self.pace = file.with_suffix(".json"), _Pace()
-        try:
-            self.table, self.done, self.checksum = _read_features(file, read_json(self.note))
-            return
-        except (OSError, ValueError, KeyError, EOFError):  # missing or damaged, and only a cache
-            self.note.unlink(missing_ok=True)
-        file.unlink(missing_ok=True)  # only here has the error let go of the map, which Windows needs
-        with staged(file) as draft:
-            np.lib.format.open_memmap(draft, "w+", np.float16, (rows(), width))
-            _claim_space(draft)
-        self.table, self.done, self.checksum = np.load(file, mmap_mode="r+"), 0, 0
-
-    def append(self, block: np.ndarray) -> None:
-        added = self.table[self.done : self.done + len(block)]
-        added[:] = block
-        self.done, self.checksum = self.done + len(block), zlib.crc32(added.data, self.checksum)
-        if self.pace.is_due() or self.done == len(self.table):
-            self.table.flush()
-            write_json(self.note, {"done": self.done, "checksum": self.checksum})
-
-
-def _read_features(file: Path, note: dict[str, int]) -> tuple[np.memmap, int, int]:
-    table = np.load(file, mmap_mode="r+")
-    checksum = zlib.crc32(table[: note["done"]].data)
-    if note.get("checksum", checksum) != checksum:  # format 3 noted none
-        raise ValueError(f"{file} is damaged")
-    return table, note["done"], checksum
-
-
-def _claim_space(file: Path) -> None:
-    """Now, since a disk that fills up later kills a process that writes through a map."""
-    if hasattr(os, "posix_fallocate"):
-        with file.open("rb+") as handle:
-            try:
-                os.posix_fallocate(handle.fileno(), 0, file.stat().st_size)
-            except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):  # any other means that the file system cannot
-                    raise
 
 
 class ScoreMemory:

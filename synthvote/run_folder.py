@@ -17,6 +17,7 @@ import pandas as pd
 from filelock import FileLock
 
 from folds.classes import Classes
+from folds.splitting.names import OWN_FOLDS, SplitName
 from synthvote.drafts import clear_drafts
 from synthvote.files import digest, user_folder, write_json
 from synthvote.record import FORMAT, OLDEST_FORMAT, RunRecord, migrate
@@ -84,8 +85,8 @@ class RunFolder:
     def top_file(self, member: str, fold: int) -> Path:
         return self.fold_folder(member, fold) / "model.safetensors"
 
-    def logits_file(self, member: str, fold: int, second: bool = False) -> Path:
-        return self.fold_folder(member, fold) / ("second.npz" if second else "oof.npz")
+    def logits_file(self, member: str, fold: int, split: SplitName = OWN_FOLDS) -> Path:
+        return self.fold_folder(member, fold) / ("oof.npz" if split == OWN_FOLDS else "second.npz")
 
     def history_file(self, member: str, fold: int) -> Path:
         return self.fold_folder(member, fold) / "history.json"
@@ -175,9 +176,9 @@ class RunFolder:
     def training_seconds(self, member: str) -> float:
         return sum(self.history(member, fold)["seconds"] for fold in self.finished_folds(member))
 
-    def out_of_fold(self, member: str, fold: int, second: bool = False) -> dict[str, np.ndarray]:
+    def out_of_fold(self, member: str, fold: int, split: SplitName = OWN_FOLDS) -> dict[str, np.ndarray]:
         """Per validation view: its `row` of folds.csv, its `condition`, and `logits` averaged over flips."""
-        file = self.logits_file(member, fold, second)
+        file = self.logits_file(member, fold, split)
         # The zip's own checksums notice damage. NumPy would leave a file that it cannot read open.
         with reading(file, RuntimeError, TokenError), file.open("rb") as handle, np.load(handle) as saved:
             return {name: saved[name] for name in ("row", "condition", "logits")}

@@ -1,16 +1,18 @@
 """Members' weights in the run folder. A trunk is stored once; a fold holds only what it trained."""
 
 import contextlib
-import copy
+from collections.abc import Iterator
 
-from torch import nn
+import torch
 
 from models.backbones import fetch_weights
-from models.detector import blank_detector
 from models.device import Device
-from models.inference import Member
-from models.settings import MemberSettings
+from models.member import Member
+from models.members import member_class
+from models.settings import MemberSettings, ResolvedMember
+from models.store import FeatureStore
 from synthvote.budget.clock import Clock
+from synthvote.record import RunRecord
 from synthvote.run_folder import Damaged, RunFolder
 from synthvote.tensor_files import TensorFile, read_facts, read_tensors
 
@@ -53,9 +55,13 @@ def lost_trunk(run: RunFolder, name: str, problem: str) -> Damaged:
     return Damaged(problem, f"delete {run.member_folder(name)} and {run.how_to_train(name)}")
 
 
-def load_weights(module: nn.Module, saved: TensorFile, run: RunFolder, name: str) -> None:
+@contextlib.contextmanager
+def fitting_backbone(run: RunFolder, name: str) -> Iterator[None]:
+    """Around loading saved weights, which another release of timm may lay out differently."""
     try:
-        module.load_state_dict(saved.tensors)
+        yield
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
         raise ValueError(
             f"the weights in {run.member_folder(name)} do not fit their backbone; install the timm that "
@@ -63,22 +69,20 @@ def load_weights(module: nn.Module, saved: TensorFile, run: RunFolder, name: str
         ) from error
 
 
-def scoring_settings(run: RunFolder, name: str) -> MemberSettings:
+def scoring_settings(record: RunRecord, name: str) -> ResolvedMember:
     """Without the simulator, which may name degradations from the user's own code."""
-    return MemberSettings.model_validate(run.record().recipe.members[name] | {"simulator": {}})
+    return ResolvedMember.model_validate(record.recipe.members[name] | {"simulator": {}})
 
 
-def load_member(run: RunFolder, name: str, device: Device) -> Member:
+def load_member(
+    run: RunFolder, record: RunRecord, name: str, device: Device, store: FeatureStore | None = None
+) -> Member:
     """Needs neither the network nor the training data."""
-    recipe = run.record().recipe
-    settings = scoring_settings(run, name)
-    trunk, blank = blank_detector(settings, len(run.classes()))
-    saved = read_trunk(run, name)
-    load_weights(trunk, saved, run, name)
-    tops = [copy.deepcopy(blank) for _ in range(recipe.folds)]
-    for fold, top in enumerate(tops):
-        load_weights(top, read_top(run, name, fold, saved.digest), run, name)
-    for top in tops:  # heads stay in float32
-        device.place_frozen(top.stages)
-        device.place(top)
-    return Member(settings, device.place_frozen(trunk), tops, device, settings.flip)
+    settings = scoring_settings(record, name)
+    trunk = read_trunk(run, name)
+    tops = [read_top(run, name, fold, trunk.digest).tensors for fold in range(record.recipe.folds)]
+    with fitting_backbone(run, name):
+        member = member_class(settings).load(name, settings, len(record.classes), device, trunk.tensors, tops)
+    if store:
+        member.use_store(store, trunk.digest)
+    return member

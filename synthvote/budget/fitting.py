@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import product
 
 from models.costs import Costs
-from models.settings import MemberSettings
+from models.settings import ResolvedMember
 
-# Shares of a member's usual size and of its usual work; see `MemberSettings.resolved`.
+# Shares of a member's usual size and of its usual work; see `models.members.resolve`.
 Shares = dict[str, float]
-Resolve = Callable[..., MemberSettings]
-Members = dict[str, MemberSettings]
+Resolve = Callable[..., ResolvedMember]
+Members = dict[str, ResolvedMember]
 
 LEANEST: Shares = {"size_share": 0.25, "work_share": 0}
 MOST_WORK = 4

@@ -7,16 +7,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from models.costs import Costs
+from models.members import resolve
 from models.settings import MemberSettings
-from models.trainer import Trainer
 from synthvote.budget.clock import Clock
 from synthvote.budget.fitting import MOST_WORK, Fitter, Members, Resolve, Shares
 from synthvote.console import duration, show_plan
-from synthvote.recipe import Recipe
-from synthvote.settings import RecipeTable
+from synthvote.machine import feature_room, free_memory
+from synthvote.settings import RecipeTable, ResolvedRecipe
 from synthvote.training.checks import usable_folds
-from synthvote.training.machine import feature_room, free_memory
-from synthvote.training.member import train_member
 from synthvote.training.planning import amend, save_plan
 from synthvote.training.stage import Job
 from synthvote.weights import download
@@ -27,6 +25,8 @@ AIM, LATE, LIMIT = 0.97, 1.03, 1.08
 WORTH_AN_UPGRADE = 0.15
 # A short member's error is mostly noise, so the pace starts as if this share of the budget had gone as estimated.
 PACE_PRIOR = 0.1
+# Some views repeat within a run, as when the simulator leaves an image alone.
+MOST_REUSED = 0.2
 
 
 class Spender:
@@ -43,15 +43,13 @@ class Spender:
     def left(self, share: float = AIM) -> float:
         """Seconds for training until this share of the budget, with tuning and the report set aside."""
         views, classes = len(self.job.data.view_images), len(self.plan.dataset.classes)
-        closing = _closing_seconds(self.plan.recipe, views * classes * (3 if self.job.data.second else 1))
+        closing = _closing_seconds(self.plan.recipe, views * classes * (3 if len(self.job.data.splits) > 1 else 1))
         return share * self.clock.budget - self.clock.spent - closing
 
     def resolver(self, layer: RecipeTable) -> Resolve:
         dataset = self.plan.dataset
-        resolved = MemberSettings(**layer).resolved
-        return functools.cache(
-            functools.partial(resolved, len(dataset.rows), self.plan.side, dataset.classes.detection)
-        )
+        facts = len(dataset.rows), self.plan.side, dataset.classes.detection
+        return functools.cache(functools.partial(resolve, MemberSettings(**layer), *facts))
 
     def fit(self, layers: Mapping[str, RecipeTable], leanest: Shares, more_to_buy: bool, share: float = 1) -> Members:
         """So as to fill the budget. But if their usual settings leave time for an upgrade: those, within `share`."""
@@ -70,11 +68,11 @@ class Spender:
         self.show(title, list(members))
 
     def show(self, title: str, names: list[str]) -> None:
-        rows = [(name, self.plan.recipe.members[name], self.ledger.planned[name]) for name in names]
+        rows = [(name, self.plan.members[name], self.ledger.planned[name]) for name in names]
         show_plan(f"{title} ({duration(self.clock.spent)} of {duration(self.clock.budget)} spent)", rows)
 
     def train(self, name: str, stop_when_late: bool = False) -> None:
-        started, settings, folds = self.clock.spent, self.plan.recipe.members[name], self.missing(name)
+        started, settings, folds = self.clock.spent, self.plan.members[name], self.missing(name)
         is_new = not self.run.finished_folds(name)
         # A member with finished folds gets its planned time again, even past the budget, or they would be of no use.
         grace = 0 if is_new else LIMIT * self.ledger.planned.get(name, math.inf)
@@ -85,11 +83,13 @@ class Spender:
 
         download(settings, self.clock)
         self.save()
-        trainer = Trainer(name, settings, self.job.data, self.job.device)
-        trainer.tick = watch
+        training = replace(self.job, plan=self.plan).training(name)
+        training.member.tick = watch
         later = [other for other in self.ledger.planned if other != name and not self._is_finished(other)]
-        train_member(self.run, trainer, self.plan, folds, later)
-        if is_new and self.fitter.costs.knows(name, settings):
+        training.train(folds, [self.plan.members[other] for other in later])
+        # Features from the store take no time, and say nothing of how long the next member will take.
+        is_typical = is_new and training.prepared.reused <= training.prepared.rows * MOST_REUSED
+        if is_typical and self.fitter.costs.knows(name, settings):
             self.estimated += self.fitter.costs.seconds(name, settings)
             self.taken += self.clock.spent - started
             self.fitter.pace = self.taken / self.estimated
@@ -104,7 +104,7 @@ class Spender:
         self.save()
 
     def missing(self, name: str) -> list[int]:
-        return sorted(set(range(self.plan.recipe.folds)) - set(usable_folds(self.run, name)))
+        return sorted(set(range(self.plan.recipe.folds)) - set(usable_folds(self.run, self.plan.record, name)))
 
     def _is_finished(self, name: str) -> bool:
         return len(self.run.finished_folds(name)) == self.plan.recipe.folds
@@ -117,7 +117,7 @@ class Spender:
         self.plan = saved
 
 
-def _closing_seconds(recipe: Recipe, logits: int) -> float:
+def _closing_seconds(recipe: ResolvedRecipe, logits: int) -> float:
     """Tuning and the report, as timed on two cores: a fixed part, the bootstrap, and each trial of each member."""
     trials = (recipe.folds + 1) * recipe.trials * len(recipe.members)
     return 3 + 3e-5 * logits + trials * (1e-3 + 2e-8 * logits)

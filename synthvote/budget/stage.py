@@ -53,7 +53,7 @@ def _plan_and_train(spender: Spender, names: list[str]) -> None:
         say("The time that is left then goes to the upgrades that out-of-fold scores favour")
     while waiting:
         spender.train(waiting.pop(0))
-        rest = {name: spender.plan.recipe.members[name] for name in names if name in waiting}
+        rest = {name: spender.plan.members[name] for name in names if name in waiting}
         if rest and fitter.seconds(rest) > spender.left(LATE):
             leaner = spender.fit({name: asked[name] for name in rest}, LEANEST, more_to_buy=False)
             spender.adopt("Slower than timed, so the plan is now", leaner)

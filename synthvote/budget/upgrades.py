@@ -71,8 +71,8 @@ def open_upgrades(spender: Spender) -> list[str]:
     def adds_something(name: str) -> bool:
         parent = plan.recipe.upgrades[name]["after"]
         own, before = (spender.resolver(upgrade_layer(asked, each))() for each in (name, parent))
-        before = plan.recipe.members.get(parent, before)
-        crops_show_all = own.view.fit == "crop" and int(own.size) >= plan.side
+        before = plan.members.get(parent, before)
+        crops_show_all = own.view.fit == "crop" and own.size >= plan.side
         return not crops_show_all and own.model_dump(exclude=SIZE_RULE) != before.model_dump(exclude=SIZE_RULE)
 
     return [name for name in plan.recipe.upgrades if name not in plan.recipe.members and adds_something(name)]
@@ -143,7 +143,7 @@ def _affordable(spender: Spender, name: str) -> bool:
     parent = plan.recipe.upgrades[name]["after"]
     leanest = spender.resolver(upgrade_layer(plan.record.asked, name))(**LEANEST_UPGRADE)
     try:
-        costs.time(parent, plan.recipe.members[parent])
+        costs.time(parent, plan.members[parent])
         if costs.at_least(leanest, like=parent) > spender.left():
             return False
         costs.time(name, leanest)

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from folds.messages import some
-from synthvote.recipe import Recipe
+from synthvote.recipe import as_tables, resolved_members
 from synthvote.record import RunRecord
 from synthvote.run_folder import RunFolder
 from synthvote.settings import RecipeTable, ResolvedRecipe
@@ -12,9 +12,8 @@ from synthvote.settings import RecipeTable, ResolvedRecipe
 FIXED_KEYS = ("folds", "seed", "validation", "validation_views", "split", "shortcuts", "unknown")
 
 
-def refuse_other_data(run: RunFolder, rows: pd.DataFrame, new: RunRecord) -> None:
+def refuse_other_data(run: RunFolder, rows: pd.DataFrame, old: RunRecord, new: RunRecord) -> None:
     """The same pixels and labels in the same order are the same data, whatever their place and names."""
-    old = run.record()
     before, now = old.data.fingerprint, new.data.fingerprint
     changed = [part for part in before if now[part] != before[part]]
     if old.classes != new.classes:
@@ -27,13 +26,14 @@ def refuse_other_data(run: RunFolder, rows: pd.DataFrame, new: RunRecord) -> Non
         raise ValueError(f"{run.path} was trained on other data: {found}; use another --run")
 
 
-def refuse_other_settings(run: RunFolder, new: ResolvedRecipe, members: list[str], remedy: str) -> None:
-    """`new` must have today's keys for these members."""
-    old = Recipe.of(run.record().recipe).for_the_record()
+def refuse_other_settings(
+    run: RunFolder, old: ResolvedRecipe, new: ResolvedRecipe, members: list[str], remedy: str
+) -> None:
     if changes := _changes({key: getattr(old, key) for key in FIXED_KEYS}, dict(new)):
         raise ValueError(f"{run.path} has {changes}; use another --run")
+    before, now = (as_tables(resolved_members(recipe)) for recipe in (old, new))
     for name in members:
-        if changes := _changes(old.members[name], new.members[name]):
+        if changes := _changes(before[name], now[name]):
             raise ValueError(f"member {name!r} of {run.path} has {changes}; {remedy}")
 
 

@@ -1,17 +1,20 @@
-"""A run's folds, and the second ones that measure what happens with a generator that was never seen."""
+"""A run's folds, and the extra split that measures what happens with a generator that was never seen."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from folds.dataset import Dataset
 from folds.splitting.folding import deal_folds, given_folds
+from folds.splitting.names import OWN_FOLDS
 from folds.splitting.splits import withheld_classes
 from models.dataset import Split
 from synthvote.recipe import Recipe
 from synthvote.record import SecondFolds
 
 
-def second_kind(dataset: Dataset, recipe: Recipe) -> SecondFolds:
+def extra_split_name(dataset: Dataset, recipe: Recipe) -> SecondFolds:
     detection = dataset.classes.detection
     if recipe.unknown and detection:
         raise ValueError(f"--unknown is for attribution, and {dataset.source} has only real and AI")
@@ -37,33 +40,37 @@ def _leaves_generators_out(dataset: Dataset) -> bool:
     return bool((dataset.rows[dataset.is_ai].groupby("generator")[together].nunique() == 1).all())
 
 
-def fold_table(dataset: Dataset, recipe: Recipe, second: SecondFolds) -> pd.DataFrame:
-    table, folds, seed = (
-        dataset.rows[["id", "path", "label", "generator", "group", "digest"]],
-        recipe.folds,
-        recipe.seed,
-    )
+def fold_table(dataset: Dataset, recipe: Recipe, extra: SecondFolds) -> pd.DataFrame:
+    """What folds.csv holds."""
+    table = dataset.rows[["id", "path", "label", "generator", "group", "digest"]]
     if dataset.given_folds:
         table = table.assign(fold=given_folds(dataset))
+    elif recipe.split == "generators":
+        table = table.assign(fold=deal_folds(dataset, recipe.folds, recipe.seed, "generator"))
     else:
-        table = table.assign(
-            fold=deal_folds(dataset, folds, seed, "generator" if recipe.split == "generators" else "group")
+        table = table.assign(fold=deal_folds(dataset, recipe.folds, recipe.seed, "group"))
+    if extra == "unseen":
+        folds = min(recipe.folds, dataset.generators)
+        return table.assign(second_fold=deal_folds(dataset, folds, recipe.seed, "generator"))
+    if extra == "seen":
+        groups_are_generators = (dataset.rows[dataset.is_ai].groupby("generator")["group"].nunique() == 1).all()
+        folds = recipe.folds
+        return table.assign(
+            second_fold=deal_folds(dataset, folds, recipe.seed, "copy" if groups_are_generators else "group")
         )
-    if second == "unseen":
-        return table.assign(second_fold=deal_folds(dataset, min(folds, dataset.generators), seed, "generator"))
-    if second == "seen":
-        by_generator = (dataset.rows[dataset.is_ai].groupby("generator")["group"].nunique() == 1).all()
-        return table.assign(second_fold=deal_folds(dataset, folds, seed, "copy" if by_generator else "group"))
-    return table.assign(second_fold=table["fold"]) if second else table
+    return table.assign(second_fold=table["fold"]) if extra else table
 
 
 def as_csv(table: pd.DataFrame) -> str:
     return table.to_csv(index=False, lineterminator="\n")
 
 
-def second_splits(table: pd.DataFrame, labels: np.ndarray, second: SecondFolds) -> list[Split]:
-    if not second:
-        return []
-    folds = table["second_fold"].to_numpy()
-    withheld = withheld_classes(labels.max() + 1, folds.max() + 1)[:, labels] & (second == "unknown")
-    return [Split((folds != fold) & ~withheld[fold], folds == fold) for fold in range(folds.max() + 1)]
+def named_splits(table: pd.DataFrame, labels: np.ndarray, validated: np.ndarray, extra: SecondFolds) -> list[Split]:
+    """The run's own folds, and any that only measure."""
+    splits = [Split.by_fold(OWN_FOLDS, table["fold"].to_numpy(), validated)]
+    if extra:
+        splits.append(Split.by_fold(extra, table["second_fold"].to_numpy(), validated))
+    if extra == "unknown":  # each fold stays blind to some classes, which then stand in for new generators
+        withheld = withheld_classes(labels.max() + 1, len(splits[1]))[:, labels]
+        splits[1] = replace(splits[1], trained=splits[1].trained & ~withheld)
+    return splits

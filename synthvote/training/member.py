@@ -1,116 +1,166 @@
-"""One member's folds, from the trainer into the run folder. Locks keep two processes from training the same one."""
+"""One member's folds, trained and saved in the run folder. Locks keep two processes from training the same one."""
 
 import json
 import shutil
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from filelock import Timeout
 
 from augment.names import AS_GIVEN, CLEAN
+from folds.splitting.names import OWN_FOLDS, SplitName
 from models.dataset import TrainingSet
-from models.team import ALONE, Team
-from models.trainer import TrainedFold, Trainer
+from models.member import Member, Prepared, TrainedFold
+from models.members import member_class
+from models.pixels import Preprocessing
+from models.settings import ResolvedMember
+from models.team import Team
+from models.training import DIVERGED
 from synthvote.console import duration, say
 from synthvote.drafts import clear_drafts, remove
 from synthvote.files import staged
-from synthvote.resuming import FeatureFile, FoldKeeper
-from synthvote.run_folder import Damaged, RunFolder
-from synthvote.tensor_files import read_tensors, tensor_digest, write_tensors
+from synthvote.machine import allocate_table, feature_room, feature_store
+from synthvote.record import RunRecord
+from synthvote.resuming import FoldKeeper
+from synthvote.run_folder import RunFolder
+from synthvote.tensor_files import write_tensors
 from synthvote.training.checks import find_damage
-from synthvote.training.machine import feature_room
-from synthvote.training.planning import Plan, member_stamp
-from synthvote.weights import load_weights, lost_trunk, trunks_trained_on
+from synthvote.training.planning import member_stamp
+from synthvote.training.trunks import settle_trunk
 
 
-def train_member(
-    run: RunFolder, trainer: Trainer, plan: Plan, folds: list[int], later: Iterable[str], wait: bool = True
-) -> None:
-    """The members that come `later` get their share of the pixels that this one prepares.
+@dataclass
+class MemberTraining:
+    """Finished folds are kept unless they are damaged."""
 
-    Finished folds are kept unless they are damaged. Without `wait`, what another process is working on is passed over.
-    """
-    name, team, started = trainer.name, trainer.device.team, time.perf_counter()
-    stamp = member_stamp(plan.record, name)
-    cache = run.progress_folder(name) / stamp
-    trainer.data.images.expect(trainer.settings, len(folds), [plan.recipe.members[other] for other in later])
-    trunk = _settle_trunk(run, trainer, stamp)
+    run: RunFolder
+    record: RunRecord
+    data: TrainingSet
+    member: Member
+    trunk_digest: str = ""
+    prepared: Prepared = Prepared()
 
-    def is_done(fold: int) -> bool:
-        return fold in run.finished_folds(name) and not find_damage(run, name, fold, trunk)
+    def train(self, folds: list[int], later: Sequence[ResolvedMember] = (), wait: bool = True) -> None:
+        """The members that come `later` get their share of the pixels that this one prepares.
 
-    if trainer.settings.frozen:
-        with _turn(run, f"features.{name}", team, wait) as ours:
-            if not ours or team.broadcast(team.is_rank_zero and all(map(is_done, folds))):
+        Without `wait`, what another process is working on is passed over.
+        """
+        member, team = self.member, self.member.device.team
+        self._expect_pixels(len(folds), later)
+        self._settle()
+        shared = (
+            _turn(self.run, f"features.{member.name}", team, wait) if member.folds_share_work else nullcontext(True)
+        )
+        with shared as is_ours:
+            if not is_ours or team.broadcast(team.is_rank_zero and all(map(self._is_done, folds))):
                 return
-            _extract_features(cache / "features.npy", trainer, plan)
-        if not team.is_rank_zero:  # heads are too small to share
-            return
-        trainer.device = replace(trainer.device, team=(team := ALONE))
-    shared_seconds = (time.perf_counter() - started) / len(folds)
-    for position, fold in enumerate(folds, 1):
-        with _turn(run, f"fold{fold}.{name}", team, wait) as ours:
-            if ours and team.broadcast(team.is_rank_zero and _needs_training(run, name, fold, trunk)):
-                _train_fold(run, trainer, fold, trunk, cache, shared_seconds, folds_left=len(folds) - position)
-    del trainer.features  # Windows cannot delete a mapped file
-    if len(run.finished_folds(name)) == plan.recipe.folds:
-        shutil.rmtree(cache.parent, ignore_errors=True)
+            self._prepare()
+            if team.is_rank_zero or not member.folds_share_work:
+                self._train_folds(folds, wait)
+        if len(self.run.finished_folds(member.name)) == self.record.recipe.folds:
+            shutil.rmtree(self.run.progress_folder(member.name), ignore_errors=True)
 
+    @property
+    def _progress_folder(self) -> Path:
+        return self.run.progress_folder(self.member.name) / member_stamp(self.record, self.member.name)
 
-@contextmanager
-def _turn(run: RunFolder, name: str, team: Team, wait: bool) -> Iterator[bool]:
-    """Whether this team now has the named work to itself. Its rank zero holds the lock."""
-    with ExitStack() as held:
-        try:
-            ours = team.is_rank_zero and bool(held.enter_context(run.lock(name).acquire(blocking=wait)))
-        except Timeout:
-            ours = False
-        yield team.broadcast(ours)
+    def _expect_pixels(self, folds: int, later: Sequence[ResolvedMember]) -> None:
+        """A member asks for its own training views again in each fold, or as MixUp's partners."""
+        own = self.member.settings
+        asks_again = own.mixup > 0 if self.member.folds_share_work else folds > 1
+        draws: dict[Preprocessing, int] = {}
+        for settings in [*later, own] if asks_again else later:
+            preprocessing = Preprocessing.training(settings)
+            draws[preprocessing] = max(member_class(settings).training_draws(settings), draws.get(preprocessing, 0))
+        self.data.images.expect(own, set(map(Preprocessing.testing, later)), draws)
 
+    def _settle(self) -> None:
+        with self.run.lock(f"member.{self.member.name}"):
+            self._refuse_if_changed()
+            for abandoned in set(self._progress_folder.parent.glob("*")) - {self._progress_folder}:
+                shutil.rmtree(abandoned, ignore_errors=True)  # of other settings
+            self.trunk_digest = settle_trunk(self.run, self.member)
+        if store := feature_store(self.record.recipe):
+            self.member.use_store(store, self.trunk_digest)
 
-def _needs_training(run: RunFolder, name: str, fold: int, trunk: str) -> bool:
-    if fold not in run.finished_folds(name):
-        return True
-    if damage := find_damage(run, name, fold, trunk):
-        say(f"{damage.problem}, so {name} fold {fold} is trained again")
-    return damage is not None
+    def _prepare(self) -> None:
+        name, folder = self.member.name, self.run.scratch_folder
+        room = feature_room(self.record.recipe, folder, self.data.images.squares.disk)
+        self.prepared = done = self.member.prepare(self.data, lambda *shape: allocate_table(folder, room, *shape))
+        if done.held:
+            reused = f"; {min(done.reused, done.held):,} came from the feature store" if done.reused else ""
+            say(f"{name}: features of {done.held:,} views in {duration(done.seconds)}{reused}")
+        if done.held < done.rows and self.member.device.team.is_rank_zero:
+            say(
+                f"{name}: {folder} had room for {done.held:,} of {done.rows:,} views. "
+                "The other features are computed again in every epoch, which is slow; fewer train_views need less"
+            )
 
+    def _train_folds(self, folds: list[int], wait: bool) -> None:
+        name, team = self.member.name, self.member.device.team
+        for position, fold in enumerate(folds, 1):
+            with _turn(self.run, f"fold{fold}.{name}", team, wait) as is_ours:
+                if not is_ours or team.broadcast(team.is_rank_zero and self._is_done(fold, explain=True)):
+                    continue
+                started = time.perf_counter()
+                results = self._fit(fold)
+                seconds = time.perf_counter() - started
+                if team.is_rank_zero:
+                    self._save(fold, results, seconds + self.prepared.seconds / len(folds))
+                    left = 0 if self.member.folds_share_work else (len(folds) - position) * seconds
+                    forecast = f"; about {duration(left)} left for {name}" if left > 30 else ""
+                    accuracy = _accuracy(results[OWN_FOLDS], self.data)
+                    say(f"{name} fold {fold}: {accuracy}, in {duration(seconds)}{forecast}")
 
-def _settle_trunk(run: RunFolder, trainer: Trainer, stamp: str) -> str:
-    """Give the trainer and the run the same trunk, and return its digest.
+    def _is_done(self, fold: int, explain: bool = False) -> bool:
+        name = self.member.name
+        if fold not in self.run.finished_folds(name):
+            return False
+        damage = find_damage(self.run, self.record, name, fold, self.trunk_digest)
+        if damage and explain:
+            say(f"{damage.problem}, so {name} fold {fold} is trained again")
+        return damage is None
 
-    All folds must stand on one trunk, even if the hub's weights have changed meanwhile.
-    """
-    name, file = trainer.name, run.trunk_file(trainer.name)
-    with run.lock(f"member.{name}"):
-        _refuse_if_changed(run, name, stamp)
-        for abandoned in set(run.progress_folder(name).glob("*")) - {run.progress_folder(name) / stamp}:
-            shutil.rmtree(abandoned, ignore_errors=True)  # of other settings, and maybe gigabytes
-        try:
-            saved, problem = read_tensors(file), f"{file} is not the trunk that its folds were trained on"
-        except Damaged as damage:
-            saved, problem = None, damage.problem
-        needed = trunks_trained_on(run, name)
-        if saved and (saved.digest in needed or needed == {None}):
-            load_weights(trainer.trunk, saved, run, name)
-            return saved.digest
-        fresh = tensor_digest(trainer.trunk.state_dict())
-        if needed and fresh not in needed:
-            raise lost_trunk(run, name, f"{problem}, and today's backbone is not known to have the same weights")
-        if saved and saved.digest == fresh:
-            return fresh
-        if saved and not needed:  # any features and snapshots came from the trunk that is now replaced
-            shutil.rmtree(run.progress_folder(name), ignore_errors=True)
-        del saved  # Windows cannot replace a mapped file
-        with run.lock("plan"), staged(file) as draft:
-            write_tensors(draft, trainer.trunk.state_dict())
-        if needed:
-            say(f"{problem}; it was made again from the same weights, so the finished folds are kept")
-        return fresh
+    def _fit(self, fold: int) -> dict[SplitName, TrainedFold]:
+        member, results = self.member, {}
+        for split in member.splits_taken(member.settings, self.data):
+            if fold < len(split):
+                keeper = FoldKeeper(self._snapshot_file(split.name, fold), member.device.team.is_rank_zero)
+                results[split.name] = member.fit(self.data, split, fold, keeper)
+        if not all(np.isfinite(result.logits).all() for result in results.values()):
+            raise ValueError(f"{member.name} fold {fold}: the trained model's logits are not finite; {DIVERGED}")
+        return results
+
+    def _save(self, fold: int, results: dict[SplitName, TrainedFold], seconds: float) -> None:
+        run, member, name = self.run, self.member, self.member.name
+        history = {
+            "device": str(member.device),
+            "ranks": member.device.team.size,
+            "seconds": seconds,
+            "parameters": member.parameters(self.data.folds),
+            "epochs": results[OWN_FOLDS].history,
+        }
+        with run.lock("plan"), staged_fold(run, name, fold) as draft:
+            self._refuse_if_changed()
+            tensors = member.save(results[OWN_FOLDS])
+            write_tensors(draft / run.top_file(name, fold).name, tensors, {"trunk": self.trunk_digest})
+            for split, result in results.items():
+                _save_logits(draft / run.logits_file(name, fold, split).name, result, self.data)
+            (draft / run.history_file(name, fold).name).write_text(json.dumps(history, indent=2))
+        for split in results:
+            self._snapshot_file(split, fold).unlink(missing_ok=True)
+
+    def _snapshot_file(self, split: SplitName, fold: int) -> Path:
+        return self._progress_folder / f"{'fold' if split == OWN_FOLDS else 'second'}{fold}.safetensors"
+
+    def _refuse_if_changed(self) -> None:
+        name = self.member.name
+        if member_stamp(self.run.record(), name) != member_stamp(self.record, name):
+            raise ValueError(f"another command changed {self.run.path} while {name} trained; give each its own --run")
 
 
 @contextmanager
@@ -126,73 +176,20 @@ def staged_fold(run: RunFolder, name: str, fold: int) -> Iterator[Path]:
         remove(run.fold_folder(name, fold))
 
 
-def _refuse_if_changed(run: RunFolder, name: str, stamp: str) -> None:
-    if member_stamp(run.record(), name) != stamp:
-        raise ValueError(f"another command changed {run.path} while {name} trained; give each its own --run")
-
-
-def _extract_features(file: Path, trainer: Trainer, plan: Plan) -> None:
-    (wanted, width), team, started = trainer.features.shape, trainer.device.team, time.perf_counter()
-
-    def rows() -> int:
-        return min(wanted, feature_room(plan.recipe, file, trainer.data.images.squares.disk) // (2 * width))
-
-    saved = FeatureFile(file, rows, width) if team.is_rank_zero else None
-    start, stop = team.broadcast((saved.done, len(saved.table)) if saved else (0, 0))
-    for block in trainer.extract_features(start, stop):
-        if saved:
-            saved.append(block)
-    if not saved:
-        return
-    trainer.features.use(saved.table)
-    if start < stop:
-        say(f"{trainer.name}: features of {stop - start:,} views in {duration(time.perf_counter() - started)}")
-    if stop < wanted:
-        say(
-            f"{trainer.name}: {file} had room for {saved.table.nbytes / 1e9:.1f} of {2e-9 * wanted * width:.1f} GB. "
-            "The other features are computed again in every epoch, which is slow; fewer train_views need less"
-        )
-
-
-def _train_fold(
-    run: RunFolder, trainer: Trainer, fold: int, trunk: str, cache: Path, shared_seconds: float, folds_left: int
-) -> None:
-    started, data, name, is_rank_zero = (
-        time.perf_counter(),
-        trainer.data,
-        trainer.name,
-        trainer.device.team.is_rank_zero,
-    )
-    keepers = [FoldKeeper(cache / f"{kind}{fold}.safetensors", is_rank_zero) for kind in ("fold", "second")]
-    result = trainer.train(fold, keeper=keepers[0])
-    takes_second = trainer.settings.takes_second_folds and fold < len(data.second)
-    second = trainer.train(fold, second=True, keeper=keepers[1]) if takes_second else None
-    if not is_rank_zero:
-        return
-    seconds = time.perf_counter() - started
-    history = {
-        "device": str(trainer.device),
-        "ranks": trainer.device.team.size,
-        "seconds": seconds + shared_seconds,
-        "parameters": trainer.parameters,
-        "epochs": result.history,
-    }
-    with run.lock("plan"), staged_fold(run, name, fold) as draft:
-        _refuse_if_changed(run, name, cache.name)
-        write_tensors(draft / run.top_file(name, fold).name, result.top.state_dict(), {"trunk": trunk})
-        _save_logits(draft / run.logits_file(name, fold).name, result, data)
-        if second:
-            _save_logits(draft / run.logits_file(name, fold, second=True).name, second, data)
-        (draft / run.history_file(name, fold).name).write_text(json.dumps(history, indent=2))
-    for keeper in keepers:
-        keeper.file.unlink(missing_ok=True)
-    left = f"; about {duration(folds_left * seconds)} left for {name}" if folds_left * seconds > 30 else ""
-    say(f"{name} fold {fold}: {_accuracy(result, data)}, in {duration(seconds)}{left}")
+@contextmanager
+def _turn(run: RunFolder, name: str, team: Team, wait: bool) -> Iterator[bool]:
+    """Whether this team now has the named work to itself. Its rank zero holds the lock."""
+    with ExitStack() as held:
+        try:
+            is_ours = team.is_rank_zero and bool(held.enter_context(run.lock(name).acquire(blocking=wait)))
+        except Timeout:
+            is_ours = False
+        yield team.broadcast(is_ours)
 
 
 def _save_logits(file: Path, result: TrainedFold, data: TrainingSet) -> None:
     rows, conditions = data.view_images[result.views], data.view_conditions[result.views]
-    np.savez(file, row=rows, condition=conditions, logits=result.logits)
+    np.savez(file, row=rows, condition=conditions, logits=result.logits.astype(np.float32))
 
 
 def _accuracy(result: TrainedFold, data: TrainingSet) -> str:

@@ -5,10 +5,11 @@ import shutil
 
 import pandas as pd
 
+from folds.classes import Classes
 from folds.messages import some
 from synthvote.console import say
 from synthvote.files import staged
-from synthvote.recipe import Recipe
+from synthvote.record import RunRecord
 from synthvote.run_folder import RunFolder
 from synthvote.settings import MEMBER_NAME
 from synthvote.training.checks import find_damage, usable_folds
@@ -21,19 +22,24 @@ def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
     """Everything is checked before anything is copied. A fold that both have stays as it is, unless it is damaged."""
     if not re.fullmatch(MEMBER_NAME, f"{prefix}a"):
         raise ValueError(f"--prefix {prefix}: use letters, digits, _ and -")
-    theirs, _ = other.record(), run.record()
+    theirs = other.record()
+    run.record()  # names a folder that holds no run, before a lock is made in it
     run.refuse_bundle()
     with run.lock("plan"):
         ours = run.record()
         names = {prefix + name: name for name in theirs.recipe.members if other.finished_folds(name)}
         if not names:
             raise ValueError(f"{other.path} has no trained fold")
-        _refuse_other_folds(other, run)
-        recipe = Recipe.of(theirs.recipe).for_the_record()
+        if difference := _other_rows(other.folds(), run.folds()) or _other_views(theirs, ours):
+            raise ValueError(
+                f"{other.path} has {difference}, so its out-of-fold logits cannot be voted with those of {run.path}; "
+                f"train its members in {run.path} instead, or in a copy of that folder, which can be merged"
+            )
+        recipe = theirs.recipe
         settings = {new: recipe.members[old] for new, old in names.items()}
         both = [name for name in names if run.finished_folds(name)]
         renamed = recipe.model_copy(update={"members": settings})
-        refuse_other_settings(run, renamed, both, "tell them apart with --prefix")
+        refuse_other_settings(run, ours.recipe, renamed, both, "tell them apart with --prefix")
         ledger, their_ledger = ours.ledger(), theirs.ledger()
         for new, old in names.items():
             trunk = read_trunk(other, old).digest
@@ -42,7 +48,7 @@ def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
                     f"member {new!r} starts from other weights in {other.path}; tell them apart with --prefix"
                 )
             for fold in other.finished_folds(old):
-                if damage := find_damage(other, old, fold, trunk):
+                if damage := find_damage(other, theirs, old, fold, trunk):
                     raise damage
             # An upgrade may vote only on the folds that every run which bought it chose it without.
             records = [(their_ledger, old), (ledger, new)] if new in both else [(their_ledger, old)]
@@ -56,30 +62,27 @@ def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
         )
         run.save_record(merged.updated(budget=ledger) if ledger.bought else merged)
         for new, old in names.items():
-            _copy(other, old, run, new)
+            _copy(other, old, run, merged, new)
     say(f"`synthvote tune --run {run.path}` votes with every member that has all its folds")
 
 
-def _refuse_other_folds(other: RunFolder, run: RunFolder) -> None:
-    if difference := _difference(other, run):
-        raise ValueError(
-            f"{other.path} has {difference}, so its out-of-fold logits cannot be voted with those of {run.path}; "
-            f"train its members in {run.path} instead, or in a copy of that folder, which can be merged"
-        )
-
-
-def _difference(other: RunFolder, run: RunFolder) -> str | None:
+def _other_rows(theirs: pd.DataFrame, ours: pd.DataFrame) -> str | None:
     """Ids and paths may differ between machines, so they only name the rows and are never compared."""
-    ours, theirs = run.folds(), other.folds()
     if not ours["digest"].equals(theirs["digest"]):
         return _other_images(theirs, ours)
-    if not run.classes().are_those_of(other.classes()):
-        return f"other classes ({_classes(other)}, not {_classes(run)})"
     for column in ours.columns.intersection(theirs.columns).drop(["id", "path"]):
         if len(ids := ours["id"][ours[column] != theirs[column]]):
             return f"other {column.replace('_', ' ')}s for {len(ids):,} images ({some(ids, 3)})"
+    return None
+
+
+def _other_views(theirs: RunRecord, ours: RunRecord) -> str | None:
+    if not ours.classes.are_those_of(theirs.classes):
+        return f"other classes ({_named(theirs.classes)}, not {_named(ours.classes)})"
+    if ours.views_follow != theirs.views_follow:
+        return "other validation views, since only one of the two runs was begun in format 3"
     for key, what in [("second_folds", "other second folds"), ("equaliser", "another equaliser")]:
-        here, there = getattr(run.record(), key), getattr(other.record(), key)
+        here, there = getattr(ours, key), getattr(theirs, key)
         if here != there:
             return f"{what} ({there or 'none'}, not {here or 'none'})"
     return None
@@ -99,16 +102,15 @@ def _other_images(theirs: pd.DataFrame, ours: pd.DataFrame) -> str:
     return f"the same images in another order (row {row} is {theirs['id'][row]}, not {ours['id'][row]})"
 
 
-def _classes(run: RunFolder) -> str:
-    classes = run.classes()
+def _named(classes: Classes) -> str:
     if classes.detection:
         return f"{classes.names[0]} as real and {classes.names[1]} as AI"
     real = [classes.names[index] for index in classes.real]
     return f"{some(classes.names, 20)} with {some(real) or 'none'} as real"
 
 
-def _copy(other: RunFolder, old: str, run: RunFolder, new: str) -> None:
-    folds = sorted(set(other.finished_folds(old)) - set(usable_folds(run, new)))
+def _copy(other: RunFolder, old: str, run: RunFolder, record: RunRecord, new: str) -> None:
+    folds = sorted(set(other.finished_folds(old)) - set(usable_folds(run, record, new)))
     if not run.finished_folds(new):
         with staged(run.trunk_file(new)) as draft:
             shutil.copyfile(other.trunk_file(old), draft)

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from folds.dataset import Dataset
-from models.settings import DERIVED_KEYS, MemberSettings
+from models.settings import DERIVED_KEYS, ResolvedMember
 from synthvote.data.audit import Findings
 from synthvote.data.copies import write_fingerprints
 from synthvote.files import digest, write_json, write_text
-from synthvote.recipe import Recipe
+from synthvote.recipe import as_tables, resolved_members
 from synthvote.record import RunRecord
 from synthvote.run_folder import RunFolder
-from synthvote.settings import RecipeTable
+from synthvote.settings import RecipeTable, ResolvedRecipe
 from synthvote.training.checks import usable_folds
 from synthvote.training.conflicts import FIXED_KEYS
 from synthvote.training.folding import as_csv
@@ -32,10 +32,13 @@ class Plan:
     found: RunRecord | None  # what the folder held when this plan was made
     audit: Findings
 
+    @property
+    def recipe(self) -> ResolvedRecipe:
+        return self.record.recipe
+
     @functools.cached_property
-    def recipe(self) -> Recipe:
-        """The record's, with members that models can be built from."""
-        return Recipe.of(self.record.recipe)
+    def members(self) -> dict[str, ResolvedMember]:
+        return resolved_members(self.recipe)
 
     @property
     def side(self) -> int:
@@ -57,14 +60,13 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
         record, table = create_run(inputs, earlier, request)
     names = inputs.picked if request.backbones else [*inputs.picked, *record.ledger().planned]
     wanted = set(range(record.recipe.folds) if request.fold is None else [request.fold])
-    missing = {name: sorted(wanted - set(usable_folds(run, name))) for name in names}
+    missing = {name: sorted(wanted - set(usable_folds(run, record, name))) for name in names}
     return Plan(replace(inputs.dataset, classes=record.classes), table, record, missing, earlier, inputs.audit)
 
 
-def amend(plan: Plan, members: Mapping[str, MemberSettings | None], asked: Mapping[str, RecipeTable]) -> Plan:
+def amend(plan: Plan, members: Mapping[str, ResolvedMember | None], asked: Mapping[str, RecipeTable]) -> Plan:
     """With these settings for some members; None takes one out. `asked` has the recipe's keys for new ones."""
-    resolved = {**plan.recipe.members, **members}
-    kept = {name: settings.model_dump(mode="json") for name, settings in resolved.items() if settings}
+    kept = as_tables({name: settings for name, settings in {**plan.members, **members}.items() if settings})
     tables = {**plan.record.asked["members"], **asked}
     return replace(plan, record=plan.record.with_members(kept, {name: tables[name] for name in kept}))
 
@@ -87,8 +89,9 @@ def save_plan(run: RunFolder, plan: Plan) -> Plan | None:
 def member_stamp(record: RunRecord, name: str) -> str:
     """A digest of all that a member's training depends on."""
     member = record.recipe.members.get(name, {})
-    # Keys that say nothing are left out, so that the unfinished work of a format-3 run keeps its stamp.
+    # Keys that change no snapshot are left out, so that the unfinished work of a format-3 run keeps its stamp.
     settings = {key: value for key, value in member.items() if value or key not in DERIVED_KEYS}
+    settings = {key: value for key, value in settings.items() if key != "kind" and (key, value) != ("penalty", "auto")}
     inputs = [
         {"labels": record.classes.labels, "names": record.classes.names},
         record.folds_digest,

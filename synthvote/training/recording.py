@@ -12,19 +12,20 @@ from augment.conditions import SUITES
 from augment.equalise import Equaliser
 from folds.audit.shortcuts import find_shortcuts
 from models.device import choose_device
+from models.members import member_class, resolve
 from models.probe import Probe
-from models.settings import MemberSettings
+from models.settings import ResolvedMember
 from submissions.metrics import find_metric
 from synthvote.budget.ledger import Ledger
 from synthvote.data.audit import flagged
 from synthvote.data.equalising import choose_equaliser
 from synthvote.files import digest
-from synthvote.recipe import Recipe
-from synthvote.record import DataRecord, RunRecord, SecondFolds
+from synthvote.recipe import Recipe, as_tables
+from synthvote.record import DataRecord, RunRecord, SecondFolds, ViewsFollow
 from synthvote.run_folder import RunFolder
 from synthvote.settings import RecipeTable, ResolvedRecipe
 from synthvote.training.conflicts import refuse_other_data, refuse_other_settings
-from synthvote.training.folding import as_csv, fold_table, second_kind
+from synthvote.training.folding import as_csv, extra_split_name, fold_table
 from synthvote.training.request import Inputs, Request
 from synthvote.weights import download
 
@@ -32,27 +33,43 @@ LIBRARIES = ("albumentations", "numpy", "opencv-python-headless", "optuna", "pil
 # About this many degraded views make the validation score's noise that of the images, not of the views.
 ENOUGH_VIEWS = 3000
 MOST_AUTO_VIEWS = 4
+# `default` had these keys when it wrote format 3. Naming that recipe again must still resume such a run.
+FORMAT_3_DEFAULT = {"validate_flips": False, "mixup": 0}
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What all members of a run stand on. It is settled when the run is created."""
+
+    folds_digest: str
+    second_folds: SecondFolds
+    equaliser: Equaliser
+    views_follow: ViewsFollow = "pixels"
 
 
 @dataclass(frozen=True)
 class Kept:
     """What a record takes over from the one before it."""
 
-    members: dict[str, MemberSettings] = field(default_factory=dict)
+    members: dict[str, ResolvedMember] = field(default_factory=dict)
     budget: Ledger | None = None
 
 
 def create_run(inputs: Inputs, earlier: RunRecord | None, request: Request) -> tuple[RunRecord, pd.DataFrame]:
     """An `earlier` run has no trained fold to lose. Only its budget's plan is kept, and only for the same job."""
     recipe = inputs.recipe
-    second_folds, equaliser = second_kind(inputs.dataset, recipe), _choose_equaliser(inputs, recipe, request)
+    second_folds = extra_split_name(inputs.dataset, recipe)
+    equaliser = _choose_equaliser(inputs, recipe, request)
     # A recipe without a frozen member would never measure the second folds, so its first member does.
-    if second_folds and all(one.second_folds == "auto" and not one.frozen for one in recipe.members.values()):
+    undecided = [
+        one.second_folds == "auto" and not member_class(one).folds_share_work for one in recipe.members.values()
+    ]
+    if second_folds and all(undecided):
         inputs = _taking_second_folds(inputs, inputs.picked[:1])
     table = fold_table(inputs.dataset, recipe, second_folds)
     is_same_job = earlier and (earlier.asked, earlier.data) == (inputs.asked, _data_record(inputs))
     kept = _kept_from(earlier, inputs, trained=[]) if earlier and is_same_job else Kept()
-    return _record(inputs, equaliser, second_folds, digest(as_csv(table).encode()), kept), table
+    return _record(inputs, Basis(digest(as_csv(table).encode()), second_folds, equaliser), kept), table
 
 
 def extend_run(inputs: Inputs, earlier: RunRecord, run: RunFolder, trained: list[str]) -> RunRecord:
@@ -62,33 +79,31 @@ def extend_run(inputs: Inputs, earlier: RunRecord, run: RunFolder, trained: list
     if earlier.second_folds:
         taking = [name for name in trained if earlier.asked["members"][name].get("second_folds") is True]
         inputs = _taking_second_folds(inputs, taking)
-    record = _record(
-        inputs, earlier.equaliser, earlier.second_folds, earlier.folds_digest, _kept_from(earlier, inputs, trained)
-    )
-    refuse_other_data(run, inputs.dataset.rows, record)
-    refuse_other_settings(run, record.recipe, trained, "use another member name or another --run")
+    basis = Basis(earlier.folds_digest, earlier.second_folds, earlier.equaliser, earlier.views_follow)
+    record = _record(inputs, basis, _kept_from(earlier, inputs, trained))
+    refuse_other_data(run, inputs.dataset.rows, earlier, record)
+    refuse_other_settings(run, earlier.recipe, record.recipe, trained, "use another member name or another --run")
     return record
 
 
-def _record(
-    inputs: Inputs, equaliser: Equaliser, second_folds: SecondFolds, folds_digest: str, kept: Kept
-) -> RunRecord:
+def _record(inputs: Inputs, basis: Basis, kept: Kept) -> RunRecord:
     dataset = inputs.dataset
     return RunRecord(
-        recipe=_resolve(inputs, equaliser.side or dataset.side, kept.members),
+        recipe=_resolve(inputs, basis.equaliser.side or dataset.side, kept.members),
         asked=inputs.asked,
         classes=dataset.classes,
         data=_data_record(inputs),
-        equaliser=equaliser,
-        second_folds=second_folds,
+        equaliser=basis.equaliser,
+        second_folds=basis.second_folds,
+        views_follow=basis.views_follow,
         root=str(dataset.root.resolve()),
         versions={"synthvote": synthvote.__version__} | {name: version(name) for name in LIBRARIES},
-        folds_digest=folds_digest,
+        folds_digest=basis.folds_digest,
         budget=kept.budget,
     )
 
 
-def _resolve(inputs: Inputs, side: int, settled: dict[str, MemberSettings]) -> ResolvedRecipe:
+def _resolve(inputs: Inputs, side: int, settled: dict[str, ResolvedMember]) -> ResolvedRecipe:
     """Replace each `auto`, for images of this side, except in the members that are `settled`."""
     recipe, images, detection = inputs.recipe, len(inputs.dataset.rows), inputs.dataset.classes.detection
     suite, views = recipe.validation, recipe.validation_views
@@ -97,23 +112,25 @@ def _resolve(inputs: Inputs, side: int, settled: dict[str, MemberSettings]) -> R
     if views == "auto":
         views = min(math.ceil(ENOUGH_VIEWS / images), MOST_AUTO_VIEWS)
     members = {
-        name: settled.get(name) or member.resolved(images, side, detection) for name, member in recipe.members.items()
+        name: settled.get(name) or resolve(member, images, side, detection) for name, member in recipe.members.items()
     }
     resolved = {
         "validation": suite,
         "validation_views": min(views, len(SUITES[suite])),
         "metric": find_metric(recipe.metric, detection).name,
-        "members": members,
+        "members": as_tables(members),
     }
-    return Recipe.model_validate(dict(recipe) | resolved).for_the_record()
+    return ResolvedRecipe.model_validate(dict(recipe) | resolved)
 
 
 def _kept_from(earlier: RunRecord, inputs: Inputs, trained: list[str]) -> Kept:
     """Members that are trained or planned stay as they were resolved, unless they are now asked for with other keys."""
     ledger, asked = earlier.ledger(), inputs.asked["members"]
-    unchanged = [name for name in [*trained, *ledger.planned] if asked[name] == earlier.asked["members"][name]]
+    before = earlier.asked["members"]
+    dropped = FORMAT_3_DEFAULT if earlier.views_follow == "rows" else {}
+    unchanged = [name for name in [*trained, *ledger.planned] if before[name] in (asked[name], dropped | asked[name])]
     ledger.planned = {name: seconds for name, seconds in ledger.planned.items() if name in unchanged}
-    members = {name: MemberSettings.model_validate(earlier.recipe.members[name]) for name in unchanged}
+    members = {name: ResolvedMember.model_validate(earlier.recipe.members[name]) for name in unchanged}
     return Kept(members, ledger if earlier.budget else None)
 
 
@@ -134,7 +151,7 @@ def _choose_equaliser(inputs: Inputs, recipe: Recipe, request: Request) -> Equal
         return Equaliser()
 
     def probe(side: int) -> Probe:
-        member = next((one for one in recipe.members.values() if one.frozen), next(iter(recipe.members.values())))
+        member = min(recipe.members.values(), key=lambda one: bool(one.trainable))  # the first frozen one, if any
         download(member, request.clock)
         return Probe(member, side, choose_device(request.device, recipe.precision))
 

@@ -6,23 +6,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from augment.conditions import rotate_conditions
+from augment.conditions import draw_conditions, rotate_conditions
 from augment.names import AS_GIVEN
 from folds.images.scan import scan_readable
 from folds.messages import legible, some
 from models.dataset import TrainingSet
 from models.device import Device, choose_device
-from models.pixels import Images
-from models.team import Team
-from models.trainer import Trainer
+from models.members import member_class
+from models.pixels import Images, identities_of
+from models.team import ALONE, Team
 from synthvote import cluster
 from synthvote.console import describe_member, say
 from synthvote.data.audit import flagged, summary
 from synthvote.files import file_stamp
+from synthvote.machine import pixel_room
 from synthvote.run_folder import RunFolder
-from synthvote.training.folding import second_splits
-from synthvote.training.machine import pixel_room
-from synthvote.training.member import train_member
+from synthvote.training.folding import named_splits
+from synthvote.training.member import MemberTraining
 from synthvote.training.planning import Plan, make_plan, save_plan
 from synthvote.training.request import Request
 
@@ -35,6 +35,11 @@ class Job:
     plan: Plan
     data: TrainingSet
     device: Device
+
+    def training(self, name: str, team: Team = ALONE) -> MemberTraining:
+        settings = self.plan.members[name]
+        member = member_class(settings).build(name, settings, self.data, replace(self.device, team=team))
+        return MemberTraining(self.run, self.plan.record, self.data, member)
 
 
 def start_job(run: RunFolder, request: Request, check: Callable[[Plan], None]) -> Job:
@@ -54,35 +59,37 @@ def start_job(run: RunFolder, request: Request, check: Callable[[Plan], None]) -
 
 def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lambda plan: None) -> None:
     job, everyone = start_job(run, request, check), cluster.everyone()
-    plan, members = job.plan, job.plan.recipe.members
-    own = cluster.own_part(cluster.assign(plan.missing, members, everyone.size))
-
-    def trainer(name: str, team: Team) -> Trainer:
-        return Trainer(name, members[name], job.data, replace(job.device, team=team))
-
+    plan = job.plan
+    own = cluster.own_part(cluster.assign(plan.missing, plan.members, everyone.size))
     # All weights are fetched first, so that a failed download does not come after an hour of training.
-    trainers = [trainer(work.member, team) for work, team in own]
+    trainings = [job.training(work.member, team) for work, team in own]
     if not everyone.broadcast(everyone.is_rank_zero and bool(save_plan(run, plan))):
         say(f"Another command has just changed {run.path}; planning again")
         return train(run, request, check)
-    if not all(everyone.gather(run.record_file.exists())):
-        raise OSError(f"{run.path} is not the same folder on every node; put it on a shared file system")
-    if not all(everyone.gather((first := plan.dataset.rows["file"][0]).exists())):
-        raise OSError(f"{first} is not on every node; share the data or, for archives and shards, $SYNTHVOTE_HOME")
+    _check_shared_files(job)
     if everyone.is_rank_zero:
         for name, folds in plan.missing.items():
-            describe_member(name, members[name], len(folds))
-    if trainers and everyone.size == 1:
-        say(f"Parameters of the members to train, over all folds: {sum(each.parameters for each in trainers):,}")
+            describe_member(name, plan.members[name], len(folds))
+    if trainings and everyone.size == 1:
+        parameters = sum(each.member.parameters(plan.recipe.folds) for each in trainings)
+        say(f"Parameters of the members to train, over all folds: {parameters:,}")
     with noting_changed_images(plan):
         for number, (work, team) in enumerate(own, 1):
-            later = [each.member for each, _ in own[number:]]
-            train_member(run, trainers.pop(0), plan, work.folds, later, wait=team.size > 1)
+            later = [plan.members[each.member] for each, _ in own[number:]]
+            trainings.pop(0).train(work.folds, later, wait=team.size > 1)  # popped, to free its features
         # What another command had in hand is now waited for, and taken over if that command has died.
         for work, team in own:
             if team.size == 1 and (left := sorted(set(work.folds) - set(run.finished_folds(work.member)))):
-                train_member(run, trainer(work.member, team), plan, left, later=[])
+                job.training(work.member).train(left)
     everyone.gather(None)
+
+
+def _check_shared_files(job: Job) -> None:
+    everyone, image = cluster.everyone(), job.plan.dataset.rows["file"][0]
+    if not all(everyone.gather(job.run.record_file.exists())):
+        raise OSError(f"{job.run.path} is not the same folder on every node; put it on a shared file system")
+    if not all(everyone.gather(image.exists())):
+        raise OSError(f"{image} is not on every node; share the data or, for archives and shards, $SYNTHVOTE_HOME")
 
 
 @contextmanager
@@ -123,13 +130,25 @@ def _describe(plan: Plan) -> None:
 
 
 def _training_set(plan: Plan) -> TrainingSet:
-    recipe, rows = plan.recipe, plan.dataset.rows
-    labels = plan.dataset.classes.encode(rows["label"], plan.dataset.source)
-    viewed, conditions = rotate_conditions(labels, recipe.validation, plan.record.recipe.validation_views, recipe.seed)
-    if plan.record.equaliser:
-        viewed, conditions = np.tile(viewed, 2), np.concatenate([conditions, np.char.add(AS_GIVEN, conditions)])
-    images = Images(
-        rows["file"].tolist(), recipe.seed, *pixel_room(recipe), plan.record.equaliser, rows["digest"].tolist()
+    recipe, record, rows = plan.recipe, plan.record, plan.dataset.rows
+    labels = record.classes.encode(rows["label"], plan.dataset.source)
+    digests = rows["digest"].tolist()
+    if record.views_follow == "pixels":
+        identities = identities_of(digests)
+        viewed, conditions = draw_conditions(identities, recipe.validation, recipe.validation_views, recipe.seed)
+    else:
+        identities = []
+        viewed, conditions = rotate_conditions(labels, recipe.validation, recipe.validation_views, recipe.seed)
+    if record.equaliser:
+        viewed = np.tile(viewed, 2)
+        conditions = np.concatenate([conditions, np.char.add(AS_GIVEN, conditions)])
+    return TrainingSet(
+        images=Images(rows["file"].tolist(), recipe.seed, *pixel_room(recipe), record.equaliser, digests, identities),
+        targets=np.eye(len(record.classes), dtype=np.float32)[labels],
+        weights=rows["weight"].to_numpy(),
+        groups=plan.table["group"].to_numpy(),
+        splits=named_splits(plan.table, labels, (rows["role"] == "validated").to_numpy(), record.second_folds),
+        view_images=viewed,
+        view_conditions=conditions,
+        side=plan.dataset.side,
     )
-    second = second_splits(plan.table, labels, plan.record.second_folds)
-    return TrainingSet(images, labels, plan.table["fold"].to_numpy(), viewed, conditions, second, plan.dataset.side)
