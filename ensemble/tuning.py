@@ -1,28 +1,21 @@
 """Fitting the vote to out-of-fold logits, and scoring it on rows that the fit never saw."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from tqdm import tqdm
 
-from ensemble.calibration import (
-    CORRECTED_CLASSES,
-    fit_correction,
-    fit_mixture,
-    fit_temperature,
-    fit_thresholds,
-)
-from ensemble.vote import Vote, VoteOn, safe_log
-from submissions.intervals import resample_groups
-from submissions.metrics import Metric, Predictions, find_metric, log_loss
+from ensemble.calibration import CORRECTED_CLASSES, fit_correction, fit_mixture, fit_temperature
+from ensemble.probabilities import safe_log
+from ensemble.thresholds import fit_thresholds
+from ensemble.vote import Answers, Vote, VoteOn
+from ensemble.weight_search import Step, search_weights, step_towards
+from submissions.metrics import Metric, Predictions, find_metric
 
-NOISE_RESAMPLES = 30
 # On a small set with no errors, any sharpness would look better than the last.
 MOST_SHARPNESS = 2
-# Settles ties in stepwise metrics; far below the worth of one row.
-TIE_BREAK = 1e-7
 
 
 @dataclass(frozen=True)
@@ -44,15 +37,22 @@ class OutOfFold:
     def prior(self) -> np.ndarray:
         return np.bincount(self.truth, minlength=self.logits.shape[2]) / len(self.truth)
 
-    def judged(self, probabilities: np.ndarray, decisions: np.ndarray) -> Predictions:
-        return Predictions(self.truth, self.condition, self.group, probabilities, decisions)
+    def with_answers(self, answers: Answers) -> Predictions:
+        return Predictions(self.truth, self.condition, self.group, answers.probabilities, answers.decisions)
 
 
 @dataclass(frozen=True)
-class Tuned:
-    """The vote fitted on all rows, and cross-fitted predictions: tuned, with equal weights, and by each member."""
+class Fitted:
+    """`optuna` is None where a single member leaves no weights to search for."""
 
     vote: Vote
+    optuna: Step | None
+
+
+@dataclass(frozen=True)
+class Tuned(Fitted):
+    """The vote fitted on all rows, and cross-fitted predictions: tuned, with equal weights, and by each member."""
+
     tuned: Predictions
     equal: Predictions
     members: list[Predictions]
@@ -76,23 +76,35 @@ def tune(
     The predictions are for `rows`, or for `scored`: other views of the same images, in the same folds.
     """
     scored = rows if scored is None else scored
-    members, votes, rivals = len(rows.logits), {}, {}
+    members = len(rows.logits)
+    everyone = np.full(members, True)
+    tuned: dict[int, Vote] = {}
+    equal: dict[int, Vote] = {}
+    alone: dict[int, list[Vote]] = {}
     for fold in tqdm(np.unique(rows.fold), desc="tuning", leave=False):
-        others, allowed = rows[rows.fold != fold], np.array(voters[fold] if voters else [True] * members)
-        votes[fold] = fit_vote(others, metric, on, trials, seed, allowed, prior)
-        rivals[fold] = _calibrated(votes[fold], [allowed / allowed.sum(), *np.eye(members)], others, metric)
-    equal, *alone = (by_fold({fold: own[n] for fold, own in rivals.items()}, scored) for n in range(1 + members))
-    final = fit_vote(rows, metric, on, trials, seed, np.full(members, True), prior)
-    return Tuned(final, by_fold(votes, scored), equal, alone, votes)
+        others = rows[rows.fold != fold]
+        allowed = np.array(voters[fold]) if voters else everyone
+        tuned[fold] = fit_vote(others, metric, on, trials, seed, allowed, prior).vote
+        baselines = [allowed / allowed.sum(), *np.eye(members)]
+        equal[fold], *alone[fold] = _with_weights(tuned[fold], baselines, others, metric)
+    final = fit_vote(rows, metric, on, trials, seed, everyone, prior)
+    return Tuned(
+        vote=final.vote,
+        optuna=final.optuna,
+        tuned=by_fold(tuned, scored),
+        equal=by_fold(equal, scored),
+        members=[by_fold({fold: alone[fold][member] for fold in alone}, scored) for member in range(members)],
+        fold_votes=tuned,
+    )
 
 
 def by_fold(votes: Mapping[int, Vote], rows: OutOfFold) -> Predictions:
     """Each fold's rows, as predicted by that fold's vote."""
-    probabilities, decisions = np.empty(rows.logits.shape[1:]), np.empty(len(rows.truth), int)
+    answers = Answers(np.empty(rows.logits.shape[1:]), np.empty(len(rows.truth), int))
     for fold, vote in votes.items():
-        held = rows.fold == fold
-        probabilities[held], decisions[held] = vote(rows.logits[:, held])
-    return rows.judged(probabilities, decisions)
+        held_out = rows.fold == fold
+        answers.probabilities[held_out], answers.decisions[held_out] = vote(rows.logits[:, held_out])
+    return rows.with_answers(answers)
 
 
 def likeliest_vote(rows: OutOfFold, metric: Metric, allowed: np.ndarray, prior: np.ndarray | None = None) -> Vote:
@@ -101,12 +113,12 @@ def likeliest_vote(rows: OutOfFold, metric: Metric, allowed: np.ndarray, prior: 
     prior = rows.prior if prior is None else prior
     rows = rows[metric.counts(rows.condition)]
     temperatures = [fit_temperature(logits, rows.truth, prior) for logits in rows.logits]
-    vote = Vote([1 / members] * members, temperatures, prior.tolist(), [1 / classes] * classes)
+    vote = Vote.untuned(members, classes).updated(temperatures=temperatures, prior=prior.tolist())
     if classes in CORRECTED_CLASSES:
         scaled = rows.logits / np.reshape(temperatures, (-1, 1, 1))
-        vote = replace(vote, corrections=[fit_correction(logits, rows.truth, prior) for logits in scaled])
-    chances = vote.ballots(rows.logits)[:, np.arange(len(rows.truth)), rows.truth]
-    return replace(vote, weights=fit_mixture(chances, allowed.astype(float)).tolist())
+        vote = vote.updated(corrections=[fit_correction(logits, rows.truth, prior) for logits in scaled])
+    likelihoods = vote.ballots(rows.logits)[:, np.arange(len(rows.truth)), rows.truth]
+    return vote.updated(weights=fit_mixture(likelihoods, allowed.astype(float)).tolist())
 
 
 def fit_vote(
@@ -117,72 +129,50 @@ def fit_vote(
     seed: int,
     allowed: np.ndarray,
     prior: np.ndarray | None = None,
-) -> Vote:
-    """Move from equal weights to the likeliest, and then to Optuna's. Each move is shrunk by its bootstrap noise.
+) -> Fitted:
+    """Move from equal weights towards the likeliest, and from there towards Optuna's best for the metric.
 
-    Log loss hears from every row, so it tells a weak member from a strong one with far fewer rows than accuracy does.
+    Every row adds to the log loss, so it tells a weak member from a strong one with far fewer rows than accuracy does.
     """
     likeliest = likeliest_vote(rows, metric, allowed, prior)
+    rows = rows[metric.counts(rows.condition)]
     weights = allowed / allowed.sum()
-    vote, rows = replace(likeliest, weights=weights.tolist(), on=on), rows[metric.counts(rows.condition)]
+    vote = likeliest.updated(weights=weights.tolist(), on=on)
     ballots = vote.ballots(rows.logits)
-    thresholds = fit_thresholds(rows.judged(*vote.count(ballots)), metric, np.array(vote.prior))
-    vote = replace(vote, thresholds=thresholds)
+    vote = _with_thresholds(vote, ballots, rows, metric)
 
     def predict(weights: np.ndarray) -> Predictions:
-        return rows.judged(*replace(vote, weights=weights.tolist()).count(ballots))
+        return _predictions(vote.updated(weights=weights.tolist()), ballots, rows)
 
+    optuna = None
     if allowed.sum() > 1:
-        searched = _search(predict, metric, allowed, trials, seed)
-        loss = find_metric("log_loss", views=metric.views)
-        for goal, judge in [(np.array(likeliest.weights), loss), (searched, metric)]:
-            weights = weights + _trust(predict(goal), predict(weights), judge, seed) * (goal - weights)
-    return _calibrated(vote, [weights], rows, metric)[0]
+        log_loss = find_metric("log_loss", views=metric.views)
+        weights = step_towards(weights, np.array(likeliest.weights), predict, log_loss, seed).after
+        optuna = step_towards(weights, search_weights(predict, metric, allowed, trials, seed), predict, metric, seed)
+        weights = optuna.after
+    [final] = _with_weights(vote, [weights], rows, metric)
+    return Fitted(final, optuna)
 
 
-def _calibrated(vote: Vote, weightings: list[np.ndarray], rows: OutOfFold, metric: Metric) -> list[Vote]:
-    """The vote with each of these weights, and the last calibration and thresholds that suit them."""
+def _with_weights(vote: Vote, weightings: list[np.ndarray], rows: OutOfFold, metric: Metric) -> list[Vote]:
+    """The vote with each of these weights, and with the sharpness and thresholds that suit them."""
     rows = rows[metric.typical(rows.condition)]
-    ballots, prior, votes = vote.ballots(rows.logits), np.array(vote.prior), []
-    for weights in weightings:
-        own = replace(vote, weights=weights.tolist(), shift=None)
-        # Only the evidence is sharpened. A free shift would learn the luck of heads that have seen the other folds.
-        evidence = safe_log(own.count(ballots)[0]) - np.log(prior)
-        sharpness = min(MOST_SHARPNESS, 1 / fit_temperature(evidence, rows.truth, rows.prior.clip(min=1e-6)))
-        own = replace(own, sharpness=sharpness, shift=((1 - sharpness) * np.log(prior)).tolist())
-        votes.append(replace(own, thresholds=fit_thresholds(rows.judged(*own.count(ballots)), metric, prior)))
-    return votes
+    ballots = vote.ballots(rows.logits)
+    sharpened = [_sharpened(vote.updated(weights=weights.tolist()), ballots, rows) for weights in weightings]
+    return [_with_thresholds(each, ballots, rows, metric) for each in sharpened]
 
 
-def _search(
-    predict: Callable[[np.ndarray], Predictions], metric: Metric, allowed: np.ndarray, trials: int, seed: int
-) -> np.ndarray:
-    import optuna  # only tuning needs it, and inference starts sooner without
-
-    names = [str(member) for member in np.flatnonzero(allowed)]
-
-    def weights_of(trial: optuna.Trial | optuna.trial.FrozenTrial) -> np.ndarray:
-        weights = np.zeros(len(allowed))
-        weights[allowed] = [trial.suggest_float(name, 1e-3, 1) for name in names]
-        return weights / weights.sum()
-
-    def objective(trial: optuna.Trial) -> float:
-        rows = predict(weights_of(trial))
-        return metric.gain(rows) - TIE_BREAK * log_loss(rows)
-
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
-    for start in [np.ones(len(names)), *np.eye(len(names)).clip(min=1e-3)]:
-        study.enqueue_trial(dict(zip(names, start.tolist(), strict=True)))
-    study.optimize(objective, n_trials=1 + len(names) + trials)
-    return weights_of(study.best_trial)
+def _sharpened(vote: Vote, ballots: np.ndarray, rows: OutOfFold) -> Vote:
+    """The class shares stay as they are. A free shift would learn the luck of heads that have seen the other folds."""
+    log_prior = np.log(vote.prior)
+    evidence = safe_log(vote.updated(shift=None).count(ballots)) - log_prior
+    sharpness = min(MOST_SHARPNESS, 1 / fit_temperature(evidence, rows.truth, rows.prior.clip(min=1e-6)))
+    return vote.updated(sharpness=sharpness, shift=((1 - sharpness) * log_prior).tolist())
 
 
-def _trust(tuned: Predictions, before: Predictions, metric: Metric, seed: int) -> float:
-    """How far to move: not at all for a gain within its noise, fully for one far beyond."""
-    gain = metric.gain(tuned) - metric.gain(before)
-    if gain <= 0:
-        return 0.0
-    samples = resample_groups(tuned.group, NOISE_RESAMPLES, seed)
-    noise = np.nanstd([metric.gain(tuned[sample]) - metric.gain(before[sample]) for sample in samples])
-    return float(max(0.0, 1 - (noise / gain) ** 2))
+def _with_thresholds(vote: Vote, ballots: np.ndarray, rows: OutOfFold, metric: Metric) -> Vote:
+    return vote.updated(thresholds=fit_thresholds(_predictions(vote, ballots, rows), metric, np.array(vote.prior)))
+
+
+def _predictions(vote: Vote, ballots: np.ndarray, rows: OutOfFold) -> Predictions:
+    return rows.with_answers(vote.answer(vote.count(ballots)))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,8 +21,8 @@ from folds.words import FLAGS, Meaning, label_key, says_ai
 from submissions.intervals import interval
 from submissions.matching import match
 from submissions.metrics import Predictions, find_metric
-from submissions.reliability import at_threshold, error_rates
-from submissions.scorecard import by_condition, number_conditions
+from submissions.reliability import ErrorRates, at_threshold, error_rates
+from submissions.scorecard import ConditionScore, Headline, by_condition, number_conditions
 from submissions.sheets import Sheet, read_sheet
 
 
@@ -45,13 +44,21 @@ class Graded:
     conditions: list[str]
 
 
+class Grade(Headline):
+    """What `synthvote score` prints."""
+
+    rows: int
+    conditions: dict[str, ConditionScore]
+    at_threshold: ErrorRates | None = None
+
+
 def grade(
     submission: Path,
     solution: Path | None,
     metric_name: str,
     hints: Hints = NO_HINTS,
     threshold: float | None = None,
-) -> dict[str, Any]:
+) -> Grade:
     graded = read_graded(submission, solution, hints, any_scale=find_metric(metric_name).only_ranks)
     rows, metric = graded.rows, find_metric(metric_name, graded.classes.detection)
     if metric.name == "robust_auc" and not rows.condition.any():
@@ -60,13 +67,14 @@ def grade(
         if not graded.classes.detection or rows.classes != 2:
             raise ValueError(f"--threshold is for real against AI, and {submission} has other classes")
         rows = at_threshold(rows, threshold)
-    return {
-        "metric": metric.name,
-        "final_score": metric(rows),
-        "interval": interval(rows, metric, seed=0),
-        "rows": len(rows),
-        "conditions": by_condition(rows, metric, graded.conditions),
-    } | ({} if threshold is None else {"at_threshold": error_rates(rows)})
+    return Grade(
+        final_score=metric(rows),
+        interval=interval(rows, metric, seed=0),
+        metric=metric.name,
+        rows=len(rows),
+        conditions=by_condition(rows, metric, graded.conditions),
+        at_threshold=None if threshold is None else error_rates(rows),
+    )
 
 
 def read_graded(submission: Path, solution_path: Path | None, hints: Hints, any_scale: bool = False) -> Graded:

@@ -3,30 +3,65 @@
 import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from folds.classes import Classes
 from submissions.intervals import interval
-from submissions.metrics import Metric, Predictions, accuracy, auc, sorted_auc
+from submissions.metrics import Metric, Predictions, Views, accuracy, auc, sorted_auc
+from submissions.records import Record
+
+
+class ConditionScore(Record):
+    """`score` and `auc` are None where a class is lacking."""
+
+    score: float | None
+    auc: float | None
+    accuracy: float
+    rows: int
+
+
+class GeneratorScore(Record):
+    """`auc` is against the other classes, and `predicted` counts the answers in the classes' order."""
+
+    class_name: str = Field(validation_alias="class", serialization_alias="class")
+    recall: float
+    auc: float | None
+    rows: int
+    predicted: list[int]
+
+
+class Headline(Record):
+    """How every score file begins. `interval` is the 95% one."""
+
+    final_score: float
+    interval: tuple[float, float]
+    metric: str
+
+
+class Scorecard(Headline):
+    views: Views
+    classes: list[str]
+    conditions: dict[str, ConditionScore]
+    generators: dict[str, GeneratorScore]
 
 
 def scorecard(
     rows: Predictions, metric: Metric, classes: Classes, conditions: Sequence[str], generators: np.ndarray, seed: int
-) -> dict[str, Any]:
+) -> Scorecard:
     """`conditions` names the rows' condition numbers; `generators` has a name, or a blank, per row."""
-    degraded = metric.typical(rows.condition)
-    return {
-        "metric": metric.name,
-        "views": metric.views,
-        "final_score": metric(rows),
-        "interval": interval(rows, metric, seed),
-        "classes": classes.names,
-        "conditions": by_condition(rows, metric, conditions),
-        "generators": _by_generator(rows[degraded], classes, generators[degraded]),
-    }
+    typical = metric.typical(rows.condition)
+    return Scorecard(
+        final_score=metric(rows),
+        interval=interval(rows, metric, seed),
+        metric=metric.name,
+        views=metric.views,
+        classes=classes.names,
+        conditions=by_condition(rows, metric, conditions),
+        generators=_by_generator(rows[typical], classes, generators[typical]),
+    )
 
 
 def number_conditions(names: Sequence[str] | np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -35,15 +70,12 @@ def number_conditions(names: Sequence[str] | np.ndarray) -> tuple[np.ndarray, li
     return pd.Index(ordered).get_indexer(names), ordered
 
 
-def by_condition(rows: Predictions, metric: Metric, conditions: Sequence[str]) -> dict[str, dict[str, Any]]:
+def by_condition(rows: Predictions, metric: Metric, conditions: Sequence[str]) -> dict[str, ConditionScore]:
     parts = {conditions[number]: rows[rows.condition == number] for number in np.unique(rows.condition)}
     return {
-        name: {
-            "score": defined(metric.compute(part)),
-            "auc": defined(auc(part)),
-            "accuracy": accuracy(part),
-            "rows": len(part),
-        }
+        name: ConditionScore(
+            score=defined(metric.compute(part)), auc=defined(auc(part)), accuracy=accuracy(part), rows=len(part)
+        )
         for name, part in parts.items()
     }
 
@@ -68,15 +100,15 @@ def against_the_rest(
         yield name, label, rows[own], sorted_auc(rows.probabilities[own, label], rivals(label))
 
 
-def _by_generator(rows: Predictions, classes: Classes, generators: np.ndarray) -> dict[str, dict[str, Any]]:
+def _by_generator(rows: Predictions, classes: Classes, generators: np.ndarray) -> dict[str, GeneratorScore]:
     return {
-        name: {
-            "class": classes.names[label],
-            "recall": accuracy(own),
-            "auc": defined(own_auc),
-            "rows": len(own),
-            "predicted": own.confusion()[label].tolist(),
-        }
+        name: GeneratorScore(
+            class_name=classes.names[label],
+            recall=accuracy(own),
+            auc=defined(own_auc),
+            rows=len(own),
+            predicted=own.confusion()[label].tolist(),
+        )
         for name, label, own, own_auc in against_the_rest(rows, classes, generators)
     }
 

@@ -3,10 +3,10 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import brier_score_loss
 
-from ensemble import decisions, stability
+from ensemble import stability, thresholds
 from ensemble.calibration import fit_scale
+from ensemble.probabilities import rescale
 from ensemble.tuning import OutOfFold, tune
-from ensemble.vote import rescale
 from submissions.metrics import Predictions, auc, find_metric
 from submissions.reliability import at_threshold, calibration, error_rates
 
@@ -24,26 +24,26 @@ def test_rescaling_mends_calibration_on_new_rows_and_keeps_the_ranking(sharpness
     fresh = scored(1, sharpness, shift)
     mended = rescale(fresh.probabilities, *fit_scale(scored(0, sharpness, shift)))
     after = Predictions(fresh.truth, fresh.condition, fresh.group, mended, fresh.decision)
-    assert calibration(fresh)["ece"] > 0.06 and calibration(after)["ece"] < 0.015
-    assert calibration(after)["brier"] == pytest.approx(brier_score_loss(fresh.truth, mended[:, 1]))
+    assert calibration(fresh).ece > 0.06 and calibration(after).ece < 0.015
+    assert calibration(after).brier == pytest.approx(brier_score_loss(fresh.truth, mended[:, 1]))
     assert auc(after) == pytest.approx(auc(fresh), abs=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_thresholds_do_on_new_rows_what_they_were_set_for(seed):
     fitted, fresh = scored(seed, shift=-9), scored(seed + 10, shift=-9)
-    assert error_rates(at_threshold(fresh, decisions.for_false_positives(fitted, 0.05)))["fpr"] == pytest.approx(
+    assert error_rates(at_threshold(fresh, thresholds.for_false_positives(fitted, 0.05))).fpr == pytest.approx(
         0.05, abs=0.01
     )
-    rates = error_rates(at_threshold(fresh, decisions.for_least_worst_error(fitted)))
-    assert rates["fpr"] == pytest.approx(rates["fnr"], abs=0.02)
+    rates = error_rates(at_threshold(fresh, thresholds.for_least_worst_error(fitted)))
+    assert rates.fpr == pytest.approx(rates.fnr, abs=0.02)
 
 
 def test_a_folds_threshold_owes_nothing_to_its_own_rows():
     rows, folds = scored(0, count=300), np.arange(300) % 3
-    before = decisions.by_other_folds(rows, folds, decisions.for_least_worst_error)
+    before = thresholds.by_other_folds(rows, folds, thresholds.for_least_worst_error)
     rows.truth[folds == 0] ^= 1
-    after = decisions.by_other_folds(rows, folds, decisions.for_least_worst_error)
+    after = thresholds.by_other_folds(rows, folds, thresholds.for_least_worst_error)
     assert before[0] == after[0] and before[1] != after[1]
 
 

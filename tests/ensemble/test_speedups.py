@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ensemble.cascade import run_cascade
+from ensemble.cascade_search import Simulation
 from ensemble.speedups import Chooser, Mode, find_speedups
 from ensemble.tuning import OutOfFold, likeliest_vote
 from submissions.metrics import find_metric
@@ -36,7 +36,8 @@ def test_the_cascade_saves_time_and_costs_on_new_rows_what_it_says(classes, metr
         spent.append(SECONDS[member] * len(rows) / 60_000)
         return fresh.logits[member, rows]
 
-    quick, exact = fresh.judged(*run_cascade(choice.rounds, vote, ask, 60_000)), fresh.judged(*vote(fresh.logits))
+    quick = fresh.with_answers(vote.answer(vote.updated(rounds=choice.rounds).poll(ask, 60_000)))
+    exact = fresh.with_answers(vote(fresh.logits))
     assert sum(spent) == pytest.approx(choice.seconds, rel=0.15) and sum(spent) < 0.8 * SECONDS.sum()
     fall = metric.gain(exact) - metric.gain(quick)
     assert cost.interval[0] - 0.003 < fall < cost.interval[1] + 0.003 and cost.fall <= 0.01
@@ -50,7 +51,7 @@ def test_early_and_late_exits_are_both_calibrated():
         last_asked[rows] = member
         return fresh.logits[member, rows]
 
-    chances = run_cascade(choice.rounds, vote, ask, 60_000)[0]
+    chances = vote.updated(rounds=choice.rounds).poll(ask, 60_000)
     assert len(np.unique(last_asked)) > 1
     for member in np.unique(last_asked):
         rows = last_asked == member
@@ -74,7 +75,7 @@ def test_the_fold_that_measures_a_choice_has_no_say_in_it_or_its_aim():
 
     def choose(logits, without):
         own = replace(rows, logits=logits)
-        return Chooser(own, logits[None], SECONDS[None], 0, vote, metric).choose(frozenset(without))
+        return Chooser(Simulation(own, logits[None], SECONDS[None], 0, vote, metric)).choose(frozenset(without))
 
     assert choose(rows.logits, [0]).rounds and choose(misled, [0]) == choose(rows.logits, [0])
     assert choose(misled, []) != choose(rows.logits, [])

@@ -29,6 +29,17 @@ def test_the_strong_member_gets_most_weight_under_every_metric(name):
     assert metric.gain(result.tuned) > metric.gain(result.equal)
 
 
+def test_optuna_moves_the_weights_where_the_likeliest_are_not_the_best():
+    """A mixture of probabilities leans on its strongest member. A mean of independent logits should hear all alike."""
+    rows = rows_with([2, 0.7, 0.7], images=1500)
+    result = tune(rows, METRICS["auc"], on="logits", trials=20)
+    step = result.optuna
+    assert step.distance > 0.1 and result.vote.weights == pytest.approx(step.after)
+    before = result.vote.updated(weights=step.before.tolist())
+    scores = [METRICS["auc"](rows.with_answers(vote(rows.logits))) for vote in (before, result.vote)]
+    assert scores[1] > scores[0] + 0.002
+
+
 def test_weights_stay_equal_when_tuning_gains_nothing():
     rows = rows_with([1.5])
     result = tune(replace(rows, logits=rows.logits.repeat(3, 0)), find_metric("accuracy"), trials=10)
@@ -90,17 +101,17 @@ def test_a_temperature_undoes_overconfidence():
 
 def test_the_vote_is_a_weighted_mean_of_probabilities_or_of_logits():
     logits = np.log([[[0.9, 0.1]], [[0.25, 0.75]]])
-    vote = Vote([0.2, 0.8], [1, 1], [0.5, 0.5], [0.5, 0.5])
+    vote = Vote.untuned(2, 2).updated(weights=[0.2, 0.8])
     assert vote(logits)[0][0] == pytest.approx([0.38, 0.62])
     odds = (1 / 9) ** 0.2 * 3**0.8
-    assert replace(vote, on="logits")(logits)[0][0, 1] == pytest.approx(odds / (1 + odds))
+    assert vote.updated(on="logits")(logits)[0][0, 1] == pytest.approx(odds / (1 + odds))
 
 
 @pytest.mark.parametrize("on", ["probabilities", "logits"])
 def test_confident_scores_do_not_tie(on):
     margins = np.linspace(-500, 500, 2001)
     logits = np.stack([np.zeros_like(margins), margins], 1)[None]
-    pred = Vote([1], [0.2], [0.5, 0.5], [0.5, 0.5], on)(logits)[0][:, 1]
+    pred = Vote.untuned(1, 2).updated(temperatures=[0.2], on=on)(logits)[0][:, 1]
     assert (np.diff(pred) > 0).all() and pred[0] > 0 and pred[-1] < 1
 
 

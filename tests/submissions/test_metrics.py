@@ -57,5 +57,5 @@ def test_a_generator_is_scored_against_the_other_class():
     rows = Predictions(truth, zeros, np.arange(6), np.stack([1 - ai, ai], 1), (ai > 0.5).astype(int))
     names = np.array(["", "", "easy", "easy", "hard", "hard"])
     card = scorecard(rows, find_metric("auc", True, "clean"), Classes(["r", "a"], ["r", "a"], [0]), ["clean"], names, 0)
-    found = {name: (part["recall"], part["auc"], part["predicted"]) for name, part in card["generators"].items()}
+    found = {name: (part.recall, part.auc, part.predicted) for name, part in card.generators.items()}
     assert found == {"r": (1, 0.875, [2, 0]), "easy": (1, 1, [0, 2]), "hard": (0.5, 0.75, [1, 1])}
