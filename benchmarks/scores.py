@@ -4,18 +4,17 @@ python benchmarks/scores.py --detection CIFAKE --attribution DLMMDD --group prom
 """
 
 import argparse
-import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from commands import new_folder, python, synthvote
 from matplotlib.figure import Figure
 
+from submissions.scorecard import Headline
+
 PLAIN_FOLD = ["--size", 128, "--only-fold", 0, "--backbones", "convnext_tiny.fb_in22k_ft_in1k"]
 HEADER = "| Data | Budget | Minutes | `final_score` | Test score | Gap, in standard errors |\n|---|---|---|---|---|---|"
-Score = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -23,16 +22,14 @@ class Result:
     data: str
     budget: str
     seconds: float
-    test: Score
-    validation: Score | None = None
+    test: Headline
+    validation: Headline | None = None
 
     def row(self) -> str:
         cells = [self.data, self.budget, f"{self.seconds / 60:.1f}", "", _with_interval(self.test), ""]
         if self.validation:
-            gap = self.validation["final_score"] - self.test["final_score"]
-            error = sum(
-                ((high - low) / 3.92) ** 2 for low, high in (self.validation["interval"], self.test["interval"])
-            )
+            gap = self.validation.final_score - self.test.final_score
+            error = sum(((high - low) / 3.92) ** 2 for low, high in (self.validation.interval, self.test.interval))
             cells[3], cells[5] = _with_interval(self.validation), f"{gap / error**0.5:+.1f}"
         return f"| {' | '.join(cells)} |"
 
@@ -68,29 +65,29 @@ def plot(results: list[Result], file: Path) -> None:
     kit = sorted((result for result in results if result.validation), key=lambda result: result.seconds)
     for label, style, points in [
         ("synthvote, test", "o-", [(result.seconds, result.test) for result in kit]),
-        ("synthvote, final_score", "s--", [(result.seconds, result.validation or {}) for result in kit]),
+        ("synthvote, final_score", "s--", [(result.seconds, result.validation) for result in kit if result.validation]),
         ("one plain fold, test", "^", [(result.seconds, result.test) for result in results if not result.validation]),
     ]:
-        minutes, scores = [seconds / 60 for seconds, _ in points], [score["final_score"] for _, score in points]
+        minutes, scores = [seconds / 60 for seconds, _ in points], [score.final_score for _, score in points]
         (line,) = axes.plot(minutes, scores, style, label=label)
-        lows, highs = ([score["interval"][end] for _, score in points] for end in (0, 1))
+        lows, highs = ([score.interval[end] for _, score in points] for end in (0, 1))
         axes.vlines(minutes, lows, highs, color=line.get_color(), alpha=0.4)
-    axes.set(xlabel="minutes", ylabel=results[0].test["metric"], xlim=(0, None))
+    axes.set(xlabel="minutes", ylabel=results[0].test.metric, xlim=(0, None))
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(file, dpi=120)
 
 
-def _graded(submission: Path, data: Path) -> Score:
-    return json.loads(synthvote("score", submission, data / "solution.csv")[0])
+def _graded(submission: Path, data: Path) -> Headline:
+    return Headline.model_validate_json(synthvote("score", submission, data / "solution.csv")[0])
 
 
-def _read(file: Path) -> Score:
-    return json.loads(file.read_text())
+def _read(file: Path) -> Headline:
+    return Headline.model_validate_json(file.read_text())
 
 
-def _with_interval(score: Score) -> str:
-    return "{:.4f} ({:.4f} to {:.4f})".format(score["final_score"], *score["interval"])
+def _with_interval(score: Headline) -> str:
+    return "{:.4f} ({:.4f} to {:.4f})".format(score.final_score, *score.interval)
 
 
 def main() -> None:

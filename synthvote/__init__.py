@@ -32,11 +32,15 @@ def load(
 ) -> "Predictor":
     """The trained vote in a run folder or bundle; call `predict` on it. The options are those of `synthvote infer`."""
     from synthvote.export.archive import open_run
+    from synthvote.inference.engine import Engine
     from synthvote.inference.predictor import Predictor
     from synthvote.inference.rule import Rule
+    from synthvote.voting.tuned import current_vote
 
+    folder = open_run(Path(run))
+    tuned = current_vote(folder, folder.record())
     rule = Rule(threshold, Path(calibration) if calibration else None, unknown)
-    return Predictor(open_run(Path(run)), device, fast, rule)
+    return Predictor(Engine(folder, tuned, device, fast, rule.applied_to(tuned.vote, tuned.record.classes)))
 
 
 def __getattr__(name: str) -> Any:

@@ -4,6 +4,7 @@ import html
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 from folds.manifest import Hints, Task
 from submissions.formats import Values
 from submissions.metrics import Views
+from submissions.scorecard import Scorecard
 from synthvote import pipeline, plugins
 from synthvote.analysis.report import report
 from synthvote.budget.clock import Clock, read_duration
@@ -20,9 +22,10 @@ from synthvote.export.archive import open_run
 from synthvote.export.bundle import export
 from synthvote.inference.evaluate import evaluate
 from synthvote.inference.stage import Submission, infer
+from synthvote.json_files import read_as
 from synthvote.recipe import as_table
-from synthvote.run_folder import read_json
 from synthvote.training.request import Request
+from synthvote.voting.records import RunScore
 from synthvote.voting.stage import tune
 
 Location = str | os.PathLike[str]
@@ -30,29 +33,34 @@ Location = str | os.PathLike[str]
 
 @dataclass(frozen=True, repr=False)
 class Score:
-    """`details` is the whole of `score.json` or `evaluation.json`."""
+    """What training, tuning or an evaluation measured."""
 
-    details: dict[str, Any]
+    card: Scorecard
+
+    @cached_property
+    def details(self) -> dict[str, Any]:
+        """The whole of `score.json` or `evaluation.json`."""
+        return self.card.as_json()
 
     @property
     def final_score(self) -> float:
-        return self.details["final_score"]
+        return self.card.final_score
 
     @property
     def interval(self) -> tuple[float, float]:
-        return tuple(self.details["interval"])
+        return self.card.interval
 
     def table(self, part: str) -> pd.DataFrame:
         """`members`, `conditions`, `generators` or `thresholds`."""
         return pd.DataFrame.from_dict(self.details[part], "index").drop(columns="predicted", errors="ignore")
 
     def __repr__(self) -> str:
-        return "{} {:.4f} (95% interval {:.4f} to {:.4f})".format(
-            self.details["metric"], self.final_score, *self.interval
-        )
+        low, high = self.interval
+        return f"{self.card.metric} {self.final_score:.4f} (95% interval {low:.4f} to {high:.4f})"
 
     def _repr_html_(self) -> str:
-        notes = "".join(f"<p>{html.escape(line)}</p>" for line in beside_final(self.details))
+        lines = beside_final(self.card) if isinstance(self.card, RunScore) else []
+        notes = "".join(f"<p>{html.escape(line)}</p>" for line in lines)
         parts = [part for part in ("members", "generators", "conditions", "thresholds") if part in self.details]
         tables = (
             f"<details><summary>{part}</summary>{self.table(part).round(4).to_html()}</details>" for part in parts
@@ -112,14 +120,13 @@ class Run:
             clock=clock,
         )
         pipeline.run_all(self.folder, request, None)
-        return Score(read_json(self.folder.score_file))
+        return Score(read_as(RunScore, self.folder.score_file))
 
     def tune(self, metric: str | None = None, views: Views | None = None, fpr: float | None = None) -> Score:
         if views not in (None, "degraded", "clean") or not (fpr is None or 0 < fpr < 1):
             raise ValueError("views is 'degraded' or 'clean', and fpr lies between 0 and 1")
         may_be_redefined = (metric or self.folder.record().recipe.metric) not in plugins.BUILT_IN
-        tune(self.folder, metric, views, fpr, force=may_be_redefined)
-        return Score(read_json(self.folder.score_file))
+        return Score(tune(self.folder, metric, views, fpr, force=may_be_redefined))
 
     def evaluate(
         self,
@@ -152,8 +159,7 @@ class Run:
         """Write a submission, by default into the run. For scores in a table, use `synthvote.load(...).predict`."""
         target, sample = (Path(place) if place else None for place in (output, like))
         submission = Submission(images=Path(images), output=target, like=sample, values=values, force=force, fast=fast)
-        infer(self.folder, submission, self.device, accept_same=True)
-        return submission.target(self.folder, self.folder.classes())
+        return infer(self.folder, submission, self.device, accept_same=True)
 
     def export(self, output: Location, onnx: bool = False, fast: bool = False) -> Path:
         export(self.folder, Path(output), onnx, fast, self.device)

@@ -1,12 +1,15 @@
 """What the stages print."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from folds.messages import some
 
 if TYPE_CHECKING:
     from models.settings import MemberSettings
+    from submissions.reliability import OperatingPoint, Reliability
+    from submissions.scorecard import Headline, Scorecard
+    from synthvote.voting.records import Estimate, RunScore
 
 
 def say(text: str) -> None:
@@ -37,59 +40,52 @@ def show_plan(title: str, members: Sequence[tuple[str, "MemberSettings", float]]
         say(f"  {name}: {_settings(settings)}; about {duration(seconds)}")
 
 
-def show_conditions(score: dict[str, Any]) -> None:
-    rows = [[name, part["auc"], part["accuracy"], part["rows"]] for name, part in score["conditions"].items()]
+def show_conditions(score: "Scorecard") -> None:
+    rows = [[name, part.auc, part.accuracy, part.rows] for name, part in score.conditions.items()]
     show_table(["condition", "AUC", "accuracy", "rows"], rows)
 
 
-def show_final(score: dict[str, Any], basis: str) -> None:
-    low, high = score["interval"]
-    say(f"\nfinal_score {score['final_score']:.4f} ({score['metric']}, {basis}; 95% interval {low:.4f} to {high:.4f})")
+def show_final(score: "Headline", basis: str) -> None:
+    low, high = score.interval
+    say(f"\nfinal_score {score.final_score:.4f} ({score.metric}, {basis}; 95% interval {low:.4f} to {high:.4f})")
 
 
-def show_beside_final(score: dict[str, Any]) -> None:
-    for line in beside_final(score):
-        say(line)
-
-
-def beside_final(score: dict[str, Any]) -> list[str]:
+def beside_final(score: "RunScore") -> list[str]:
     """What `final_score` does not tell by itself."""
-
-    def measured(key: str) -> str:
-        return "{:.4f} ({:.4f} to {:.4f})".format(score[key]["score"], *score[key]["interval"])
-
     lines = []
-    if score["final_score_is"] == "equalised":
-        lines.append(f"That is on equalised images. On the images as given, it is {measured('as_given')}")
-    if "unseen" in score:
-        members = score["unseen"]["members"]
-        whose = f", by {some(members)}" if members != list(score["members"]) else ""
+    if score.final_score_is == "equalised":
+        lines.append(f"That is on equalised images. On the images as given, it is {_estimate(score.as_given)}")
+    if score.seen and score.unseen:
+        members = score.unseen.members
+        whose = f", by {some(members)}" if members != list(score.members) else ""
         lines.append(
-            f"Generators seen in training: {measured('seen')}; unseen: {measured('unseen')}{whose}. "
+            f"Generators seen in training: {_estimate(score.seen)}; unseen: {_estimate(score.unseen)}{whose}. "
             "A new generator will resemble the unseen score"
         )
-    if unknown := score.get("unknown"):
+    if unknown := score.unknown:
         lines.append(
-            f"With --unknown, {unknown['new_called_unknown']:.0%} of a left-out generator's images are called unknown, "
-            f"and {unknown['known_called_unknown']:.0%} of the others (AUC {unknown['auc']:.3f})"
+            f"With --unknown, {unknown.new_called_unknown:.0%} of a left-out generator's images are called unknown, "
+            f"and {unknown.known_called_unknown:.0%} of the others (AUC {unknown.auc:.3f})"
         )
-    if guests := score.get("with_guests"):
-        weights = (
-            f"{name} {part['score']:.4f} (weight {part['weight']:.2f})" for name, part in guests["members"].items()
-        )
-        lines.append(f"With added predictions, on clean views only: {measured('with_guests')}; {', '.join(weights)}")
+    if blend := score.with_guests:
+        weights = (f"{name} {part.score:.4f} (weight {part.weight:.2f})" for name, part in blend.members.items())
+        lines.append(f"With added predictions, on clean views only: {_estimate(blend)}; {', '.join(weights)}")
     return lines
 
 
-def show_calibration(score: dict[str, Any]) -> None:
-    say("Calibration: ECE {ece:.4f}, Brier score {brier:.4f}".format(**score["calibration"]))
+def show_calibration(calibration: "Reliability") -> None:
+    say(f"Calibration: ECE {calibration.ece:.4f}, Brier score {calibration.brier:.4f}")
 
 
-def show_thresholds(points: dict[str, dict[str, Any]]) -> None:
-    keys = "fpr", "fnr", "accuracy", "f1"
-    rows = [[name, f"{point['threshold']:.4g}", *(point[key] for key in keys)] for name, point in points.items()]
-    if rows:
+def show_thresholds(points: "dict[str, OperatingPoint] | None") -> None:
+    if points:
+        rows = [[name, f"{at.threshold:.4g}", at.fpr, at.fnr, at.accuracy, at.f1] for name, at in points.items()]
         show_table(["--threshold", "P(AI) above", "false positives", "false negatives", "accuracy", "F1"], rows)
+
+
+def _estimate(estimate: "Estimate") -> str:
+    low, high = estimate.interval
+    return f"{estimate.score:.4f} ({low:.4f} to {high:.4f})"
 
 
 def _settings(settings: "MemberSettings") -> str:

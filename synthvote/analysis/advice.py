@@ -1,21 +1,19 @@
 """What to do next, from a run's own findings; the most pressing first."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from folds.audit.shortcuts import DIMENSIONS, JPEG_HISTORY
-from folds.classes import Classes
 from synthvote.analysis.confusion import Confusion
 from synthvote.data.audit import Findings, flagged
 from synthvote.record import RunRecord
+from synthvote.voting.records import RunScore
 
 # A difference in score that is worth acting on.
 NOTABLE = 0.02
 
 
-def advice(
-    record: RunRecord, classes: Classes, score: dict[str, Any], audit: Findings, label_errors: int
-) -> Iterator[str]:
+def advice(record: RunRecord, score: RunScore, audit: Findings, label_errors: int) -> Iterator[str]:
+    classes = record.classes
     visible = sorted((DIMENSIONS | JPEG_HISTORY | {"format"}).intersection(flagged(audit)))
     if record.equaliser:
         yield (
@@ -24,32 +22,32 @@ def advice(
         )
     elif visible:
         yield f"The label can be told from {', '.join(visible)}. This score holds only for a test set where it can too."
-    if "unseen" in score:
-        name, worst = min(_ai_generators(score), key=lambda item: item[1]["recall"])
+    if score.unseen:
+        recalls = {
+            name: part.recall for name, part in score.unseen.generators.items() if part.class_name == score.classes[1]
+        }
+        name = min(recalls, key=recalls.__getitem__)
         yield (
             f"For a generator that is not in your data, expect the unseen score. Left out of training, {name} was "
-            f"caught {worst['recall']:.0%} of the time. Images from more generators are the surest way to raise that."
+            f"caught {recalls[name]:.0%} of the time. Images from more generators are the surest way to raise that."
         )
-    elif record.second_folds and "unknown" not in score:
+    elif record.second_folds and not score.unknown:
         yield "No member has taken the folds that leave generators out. Train a frozen one, or set `second_folds=true`."
     elif classes.detection:
         yield "Nothing here shows how a new generator would fare. Label two or more generators to measure that."
-    if conflicts := audit["duplicates"]["conflicting"]:
+    if conflicts := audit.duplicates.conflicting:
         yield f"Check the labels of the pictures that occur under more than one ({conflicts:,}); audit.json lists them."
     if label_errors:
         yield f"Look at the likely label errors below ({label_errors:,})."
     if not classes.detection and (pairs := Confusion.from_score(score).pairs()):
-        first, second, _, share = pairs[0]
-        yield f"{first} and {second} account for {share:.0%} of the errors. More images of those would help most."
-    name, weakest = min(score["conditions"].items(), key=lambda item: item[1]["accuracy"])
-    if weakest["accuracy"] < (clean := score["conditions"]["clean"]["accuracy"]) - NOTABLE:
-        yield f"The weakest condition is {name}: accuracy {weakest['accuracy']:.3f}, against {clean:.3f} when clean."
-    if (width := score["interval"][1] - score["interval"][0]) > NOTABLE:
+        one, other, _, share = pairs[0]
+        yield f"{one} and {other} account for {share:.0%} of the errors. More images of those would help most."
+    accuracies = {name: part.accuracy for name, part in score.conditions.items()}
+    name = min(accuracies, key=accuracies.__getitem__)
+    weakest, clean = accuracies[name], accuracies["clean"]
+    if weakest < clean - NOTABLE:
+        yield f"The weakest condition is {name}: accuracy {weakest:.3f}, against {clean:.3f} when clean."
+    width = score.interval[1] - score.interval[0]
+    if width > NOTABLE:
         yield f"The interval is {width:.3f} wide, so judge changes with `synthvote compare`, not by the score alone."
     yield "With more time, `synthvote run --budget` adds the members that pay most."
-
-
-def _ai_generators(score: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    return [
-        (name, part) for name, part in score["unseen"]["generators"].items() if part["class"] == score["classes"][1]
-    ]

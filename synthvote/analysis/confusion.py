@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from matplotlib.figure import Figure
+
+from submissions.scorecard import Scorecard
 
 # Past this many rows or columns the counts no longer fit in their cells.
 MOST_ANNOTATED = 30
@@ -20,10 +22,10 @@ class Confusion:
     counts: np.ndarray
 
     @classmethod
-    def from_score(cls, score: dict[str, Any]) -> Self:
-        classes, parts = score["classes"], score["generators"].values()
-        own_class = [classes.index(part["class"]) for part in parts]
-        return cls(list(score["generators"]), classes, own_class, np.array([part["predicted"] for part in parts]))
+    def from_score(cls, score: Scorecard) -> Self:
+        parts = score.generators.values()
+        own_class = [score.classes.index(part.class_name) for part in parts]
+        return cls(list(score.generators), score.classes, own_class, np.array([part.predicted for part in parts]))
 
     def pairs(self) -> list[tuple[str, str, int, float]]:
         """Who is taken for whom, how often, and the share of all errors; the most frequent first.
@@ -32,7 +34,7 @@ class Confusion:
         """
         if self.generators == self.classes:
             both_ways = self.counts + self.counts.T
-            errors = {(first, second): both_ways[first, second] for first, second in combinations(self.own_class, 2)}
+            errors = {pair: both_ways[pair] for pair in combinations(self.own_class, 2)}
         else:
             errors = {cell: count for cell, count in np.ndenumerate(self.counts) if cell[1] != self.own_class[cell[0]]}
         total = sum(errors.values())

@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from folds.classes import Classes
 from submissions.scorecard import sources
 from synthvote.analysis.pictures import Pictures
-from synthvote.run_folder import RunFolder
 from synthvote.voting.validation import CrossFitted
 
 SHOWN = 8
@@ -30,16 +30,20 @@ class Example:
 
 
 class Examples:
-    def __init__(self, run: RunFolder, saved: CrossFitted, typical: np.ndarray, pictures: Pictures) -> None:
-        self.saved, self.rows, self.typical = saved, saved.rows, typical
-        self.table, self.classes = run.folds(), run.classes()
+    def __init__(self, classes: Classes, saved: CrossFitted, typical: np.ndarray, pictures: Pictures) -> None:
+        self.classes = classes
+        self.saved = saved
+        self.rows = saved.rows
+        self.typical = typical
+        self.table = pictures.table
         self.picture: Callable[[int], str] = cache(pictures.of)
         self.sources = sources(self.rows, self.classes, self.table["generator"].to_numpy()[saved.images])
         self.confidence = self.rows.probabilities[np.arange(len(self.rows)), self.rows.decision]
 
     def confused(self, generator: str, called: str, both_ways: bool) -> list[Example]:
         chosen = np.full(len(self.rows), False)
-        for source, answer in [(generator, called), *[(called, generator)] * both_ways]:
+        pairs = [(generator, called), (called, generator)] if both_ways else [(generator, called)]
+        for source, answer in pairs:
             own = self.sources[source][1]
             chosen[own] = self.rows.decision[own] == self.classes.names.index(answer)
         return self._surest(chosen & self.typical)

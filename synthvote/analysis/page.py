@@ -1,10 +1,10 @@
 """`report.html`: one file that needs no network and runs no script."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jinja2
 import numpy as np
+from pydantic import BaseModel
 from scipy.special import expit, logit
 
 from ensemble.stability import SET_ASIDE, errors_left, spread
@@ -16,8 +16,10 @@ from synthvote.analysis.confusion import Confusion
 from synthvote.analysis.examples import Examples
 from synthvote.analysis.pictures import Pictures
 from synthvote.console import beside_final
-from synthvote.run_folder import RunFolder, read_json
-from synthvote.voting.scores import TunedVote
+from synthvote.data.audit import Findings
+from synthvote.json_files import read_as
+from synthvote.run_folder import RunFolder
+from synthvote.voting.records import RunScore, TunedVote
 from synthvote.voting.validation import CrossFitted
 
 PAIRS_SHOWN, SETS_SHOWN = 5, 10
@@ -25,14 +27,29 @@ PAIRS_SHOWN, SETS_SHOWN = 5, 10
 MOST_GENERATORS = 60
 
 
+class Epoch(BaseModel):
+    epoch: int
+    loss: float
+
+
+class TrainingCurve(BaseModel):
+    """The part of a fold's `history.json` that the report shows."""
+
+    epochs: list[Epoch]
+
+
 def render(run: RunFolder, tuned: TunedVote, pictures: Pictures) -> str:
-    record, score, saved, audit = tuned.record, tuned.score, tuned.cross_fitted(), read_json(run.audit_file)
-    typical = find_metric("auto", views=score["views"]).typical(saved.rows.condition)
-    examples, confusion = Examples(run, saved, typical, pictures), Confusion.from_score(score)
-    label_errors, both_ways = examples.label_errors(), confusion.generators == confusion.classes
-    conflicts = [found for found in audit["duplicates"]["sets"] if len(set(found["labels"])) > 1]
-    weakest = sorted(score["generators"], key=lambda name: score["generators"][name]["recall"])[:MOST_GENERATORS]
-    generators = [name for name in score["generators"] if name in weakest]
+    record, score = tuned.record, tuned.score
+    saved = tuned.cross_fitted()
+    audit = read_as(Findings, run.audit_file)
+    typical = find_metric("auto", views=score.views).typical(saved.rows.condition)
+    examples = Examples(record.classes, saved, typical, pictures)
+    label_errors = examples.label_errors()
+    confusion = Confusion.from_score(score)
+    both_ways = confusion.generators == confusion.classes
+    conflicts = [found for found in audit.duplicates.sets if found.is_conflicting]
+    weakest = sorted(score.generators, key=lambda name: score.generators[name].recall)[:MOST_GENERATORS]
+    generators = [name for name in score.generators if name in weakest]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("synthvote.analysis"), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -40,9 +57,10 @@ def render(run: RunFolder, tuned: TunedVote, pictures: Pictures) -> str:
         name=run.path.resolve().name,
         score=score,
         record=record,
+        validated_images=len(np.unique(saved.images)),
         audit=audit,
         notes=beside_final(score),
-        advice=list(advice(record, run.classes(), score, audit, label_errors[0])),
+        advice=list(advice(record, score, audit, label_errors[0])),
         conflicts=conflicts[:SETS_SHOWN],
         overlap=_overlap(saved, typical),
         generators=generators,
@@ -54,7 +72,7 @@ def render(run: RunFolder, tuned: TunedVote, pictures: Pictures) -> str:
         stability=_stability_chart(saved),
         mistakes=examples.mistakes(),
         label_errors=label_errors,
-        training_charts=[_training_chart(run, name) for name in score["members"]],
+        training_charts=list(_training_charts(run, tuned.vote.members)),
     )
     return legible(page)
 
@@ -73,18 +91,23 @@ def _by_condition(saved: CrossFitted, own: np.ndarray) -> list[tuple[int, int]]:
     return list(zip(right.astype(int).tolist(), total.tolist(), strict=True))
 
 
-def _calibration_charts(score: dict[str, Any]) -> Iterator[Chart]:
-    curve = [[point[key] for point in score["calibration"]["curve"]] for key in ("predicted", "observed")]
-    lines = {"observed": (curve[0], curve[1]), "ideal": ([0, 1], [0, 1])}
-    yield line_chart("How often it is true", "predicted probability", lines)
-    if "sweep" in score:
-        cuts, fpr, fnr = ([point[key] for point in score["sweep"]] for key in ("threshold", "fpr", "fnr"))
-        rates = {"false positives": (cuts, fpr), "false negatives": (cuts, fnr)}
+def _calibration_charts(score: RunScore) -> Iterator[Chart]:
+    curve = score.calibration.curve
+    observed = [point.predicted for point in curve], [point.observed for point in curve]
+    yield line_chart("How often it is true", "predicted probability", {"observed": observed, "ideal": ([0, 1], [0, 1])})
+    if score.sweep:
+        cuts = [point.threshold for point in score.sweep]
+        rates = {
+            "false positives": (cuts, np.array([point.fpr for point in score.sweep])),
+            "false negatives": (cuts, np.array([point.fnr for point in score.sweep])),
+        }
         yield line_chart("Error rates", "threshold on P(AI)", rates, in_log_odds=True)
-        counts = score["distributions"]
-        middles = expit(np.convolve(logit(counts["edges"]).clip(-8.5, 8.5), [0.5, 0.5], "valid"))
+    if counts := score.distributions:
+        edges = logit(counts.edges).clip(-8.5, 8.5)  # the outer ones are infinite
+        middles = expit((edges[:-1] + edges[1:]) / 2)
         shares = {
-            name: (middles, np.divide(counts[name.lower()], sum(counts[name.lower()]))) for name in ("real", "AI")
+            "real": (middles, np.divide(counts.real, sum(counts.real))),
+            "AI": (middles, np.divide(counts.ai, sum(counts.ai))),
         }
         yield line_chart("Share of the class's views", "P(AI)", shares, in_log_odds=True)
 
@@ -102,9 +125,12 @@ def _stability_chart(saved: CrossFitted) -> Chart:
     return line_chart("Errors among the remaining images, %", "images set aside, %", lines)
 
 
-def _training_chart(run: RunFolder, member: str) -> Chart:
-    lines = {}
-    for fold in run.finished_folds(member):
-        epochs = read_json(run.history_file(member, fold))["epochs"]
-        lines[f"fold {fold}"] = [epoch["epoch"] for epoch in epochs], [epoch["loss"] for epoch in epochs]
-    return line_chart(f"{member}: training loss", "epoch", lines)
+def _training_charts(run: RunFolder, members: list[str]) -> Iterator[Chart]:
+    """One for each member that was trained in epochs."""
+    for member in members:
+        lines = {}
+        for fold in run.finished_folds(member):
+            if epochs := read_as(TrainingCurve, run.history_file(member, fold)).epochs:
+                lines[f"fold {fold}"] = [each.epoch for each in epochs], [each.loss for each in epochs]
+        if lines:
+            yield line_chart(f"{member}: training loss", "epoch", lines)

@@ -19,11 +19,14 @@ class Pictures:
     """`earlier` has the last report's pictures by path. `gone` collects the paths whose files could not be read."""
 
     def __init__(self, run: RunFolder) -> None:
-        self.paths, self.files = run.folds()["path"].tolist(), run.image_files()
+        self.table = run.folds()
+        self.paths = self.table["path"].tolist()
+        self.files = run.image_files()
         parser = _PictureParser()
         with contextlib.suppress(OSError):  # there is no report yet
             parser.feed((run.path / "report.html").read_text("utf-8", errors="replace"))
-        self.earlier, self.gone = parser.pictures, set[str]()
+        self.earlier = parser.pictures
+        self.gone: set[str] = set()
 
     def of(self, image: int) -> str:
         """A data URL for this row of folds.csv, or a blank."""

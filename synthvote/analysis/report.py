@@ -1,8 +1,8 @@
 """The report stage: prints the per-generator analysis and writes `report.html` and the tables in `report/`."""
 
 from pathlib import Path
-from typing import Any
 
+from submissions.scorecard import Scorecard
 from synthvote.analysis.confusion import Confusion
 from synthvote.analysis.page import PAIRS_SHOWN, render
 from synthvote.analysis.pictures import Pictures
@@ -10,7 +10,7 @@ from synthvote.console import say, show_table
 from synthvote.files import staged, write_table, write_text
 from synthvote.run_folder import RunFolder
 from synthvote.voting.outside import outside_folder
-from synthvote.voting.scores import TunedVote
+from synthvote.voting.records import TunedVote
 from synthvote.voting.tuned import current_vote
 
 PAIR_COLUMNS = ["generator", "confused_with", "errors", "share_of_errors"]
@@ -20,7 +20,7 @@ GENERATOR_COLUMNS = ["generator", "class", "recall", "auc", "rows"]
 def report(run: RunFolder) -> Path:
     """The report of a run that cannot be written to goes into the user's cache."""
     run.refuse_bundle()
-    tuned = current_vote(run, may_save=True)
+    tuned = current_vote(run, run.record(), may_save=True)
     _show(tuned.score)
     folder = run.path if tuned.may_write else outside_folder(run)
     try:
@@ -33,11 +33,13 @@ def report(run: RunFolder) -> Path:
 
 
 def write_report(run: RunFolder, tuned: TunedVote, folder: Path) -> None:
-    pictures, confusion, tables = Pictures(run), Confusion.from_score(tuned.score), folder / "report"
+    pictures = Pictures(run)
+    confusion = Confusion.from_score(tuned.score)
+    tables = folder / "report"
     page = render(run, tuned, pictures)
     write_table(tables / "confusion.csv", ["generator", *confusion.classes], _matrix(confusion))
     with staged(tables / "confusion.png") as draft:
-        confusion.draw(draft, f"Out-of-fold, {tuned.score['views']} views")
+        confusion.draw(draft, f"Out-of-fold, {tuned.score.views} views")
     write_table(tables / "confused_pairs.csv", PAIR_COLUMNS, confusion.pairs())
     write_table(tables / "generators.csv", GENERATOR_COLUMNS, _generators(tuned.score))
     write_text(folder / "report.html", page)
@@ -49,10 +51,10 @@ def write_report(run: RunFolder, tuned: TunedVote, folder: Path) -> None:
         )
 
 
-def _show(score: dict[str, Any]) -> None:
+def _show(score: Scorecard) -> None:
     confusion = Confusion.from_score(score)
     matrix = _matrix(confusion)
-    say(f"\nConfusion matrix (out-of-fold, {score['views']} views); columns are the predicted class")
+    say(f"\nConfusion matrix (out-of-fold, {score.views} views); columns are the predicted class")
     if len(matrix) > 2 and confusion.generators == confusion.classes:  # full names would not fit across
         numbered = [[f"{number} {name}", *counts] for number, (name, *counts) in enumerate(matrix)]
         show_table(["generator", *map(str, range(len(matrix)))], numbered)
@@ -63,9 +65,9 @@ def _show(score: dict[str, Any]) -> None:
     show_table(GENERATOR_COLUMNS, _generators(score))
 
 
-def _matrix(confusion: Confusion) -> list[list[Any]]:
+def _matrix(confusion: Confusion) -> list[list[object]]:
     return [[name, *counts] for name, counts in zip(confusion.generators, confusion.counts.tolist(), strict=True)]
 
 
-def _generators(score: dict[str, Any]) -> list[list[Any]]:
-    return [[name, *(part[key] for key in GENERATOR_COLUMNS[1:])] for name, part in score["generators"].items()]
+def _generators(score: Scorecard) -> list[list[object]]:
+    return [[name, part.class_name, part.recall, part.auc, part.rows] for name, part in score.generators.items()]

@@ -111,7 +111,8 @@ def score(
 
     solution = solution and unpacked(solution, "test")
     given = hints(columns, real, ai_class=ai_class, task=task)
-    typer.echo(json.dumps(grade(submission, solution, metric or "auto", given, threshold), indent=2))
+    result = grade(submission, solution, metric or "auto", given, threshold)
+    typer.echo(json.dumps(result.as_json(), indent=2))
 
 
 def calibrate(
@@ -127,7 +128,7 @@ def calibrate(
     force: Force = False,
 ) -> None:
     """Fit probabilities and thresholds to your own labelled set."""
-    from synthvote.inference.rescoring import calibrate
+    from synthvote.inference.calibrating import calibrate
 
     calibrate(
         predictions, solution, output, metric or "auto", fpr or 0.05, hints(columns, real, None, ai_class, task), force

@@ -1,22 +1,57 @@
 """The audit stage: shortcuts and duplicates, as printed and as `audit.json` holds them."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from folds.audit.shortcuts import find_shortcuts
+from folds.audit.shortcuts import Shortcut, find_shortcuts
 from folds.dataset import Dataset
 from folds.images.scan import scan
 from folds.manifest import Hints
+from submissions.records import Record
 from synthvote.console import say, show_table
 from synthvote.data import reading
 from synthvote.data.account import give_account
 from synthvote.data.copies import copies_in
 from synthvote.files import refuse_to_replace, write_json
 
-Findings = dict[str, Any]
+
+class CopySet(Record):
+    """The files that show one picture, and the label of each."""
+
+    paths: list[str]
+    labels: list[str]
+
+    @property
+    def is_conflicting(self) -> bool:
+        return len(set(self.labels)) > 1
+
+
+class CopyPair(Record):
+    """An image of another set, and the training image that it copies."""
+
+    path: str
+    original: str
+    exact: bool
+
+
+class Overlap(Record):
+    images: int
+    pairs: list[CopyPair]
+
+
+class Duplicates(Record):
+    exact: int
+    near: int
+    conflicting: int
+    sets: list[CopySet]
+    against: Overlap | None = None
+
+
+class Findings(Record):
+    images: int
+    shortcuts: list[Shortcut]
+    duplicates: Duplicates
 
 
 def audit(
@@ -28,59 +63,56 @@ def audit(
     dataset = reading.training_set(data, hints, skip_unreadable, any_order=True)
     findings = examine(dataset)
     if other is not None:
-        findings["duplicates"]["against"] = _shared(dataset.rows, other)
+        findings = findings.updated(duplicates=findings.duplicates.updated(against=_overlap(dataset.rows, other)))
     give_account(dataset)
-    rows = [[found["feature"], found["auc"], "shortcut" if found["flagged"] else ""] for found in findings["shortcuts"]]
+    rows = [[found.feature, found.auc, "shortcut" if found.flagged else ""] for found in findings.shortcuts]
     show_table(["told from", "AUC", ""], rows)
     say("\n" + "\n".join(summary(findings)))
     if output:
-        write_json(output, findings)
+        write_json(output, findings.as_json())
         say(f"The findings are in {output}")
 
 
 def examine(dataset: Dataset) -> Findings:
     rows = dataset.rows
     copies = rows[rows["copy"].duplicated(keep=False)]
-    sets: dict[int, dict[str, list[str]]] = {}
-    for number, path, label in zip(copies["copy"], copies["path"], copies["label"], strict=True):
-        found = sets.setdefault(number, {"paths": [], "labels": []})
-        found["paths"].append(path)
-        found["labels"].append(label)
+    paths, labels = copies["path"].to_numpy(), copies["label"].to_numpy()
+    places = sorted(copies.groupby("copy").indices.values(), key=min)
+    sets = [CopySet(paths=paths[own].tolist(), labels=labels[own].tolist()) for own in places]
     exact = int(rows["digest"].duplicated().sum())
-    duplicates = {
-        "exact": exact,
-        "near": len(copies) - len(sets) - exact,
-        "conflicting": sum(len(set(found["labels"])) > 1 for found in sets.values()),
-        "sets": list(sets.values()),
-    }
-    return {"images": len(rows), "shortcuts": list(map(asdict, find_shortcuts(rows))), "duplicates": duplicates}
+    duplicates = Duplicates(
+        exact=exact,
+        near=len(copies) - len(sets) - exact,
+        conflicting=sum(found.is_conflicting for found in sets),
+        sets=sets,
+    )
+    return Findings(images=len(rows), shortcuts=find_shortcuts(rows), duplicates=duplicates)
 
 
 def flagged(findings: Findings) -> list[str]:
-    return [found["feature"] for found in findings["shortcuts"] if found["flagged"]]
+    return [found.feature for found in findings.shortcuts if found.flagged]
 
 
 def summary(findings: Findings) -> list[str]:
-    found = [f"{each['feature']} (AUC {each['auc']:.2f})" for each in findings["shortcuts"] if each["flagged"]]
-    copies = findings["duplicates"]
+    found = [f"{each.feature} (AUC {each.auc:.2f})" for each in findings.shortcuts if each.flagged]
+    copies = findings.duplicates
     lines = [
         f"Shortcuts: the label can be told from {', '.join(found)}" if found else "Shortcuts: none found",
-        f"Duplicates: {copies['exact']:,} exact and {copies['near']:,} near; "
-        f"{copies['conflicting']:,} pictures have conflicting labels",
+        f"Duplicates: {copies.exact:,} exact and {copies.near:,} near; "
+        f"{copies.conflicting:,} pictures have conflicting labels",
     ]
-    if "against" in copies:
-        shared = copies["against"]
-        lines.append(f"Of the other set's {shared['images']:,} images, {len(shared['pairs']):,} are copies of these")
+    if overlap := copies.against:
+        lines.append(f"Of the other set's {overlap.images:,} images, {len(overlap.pairs):,} are copies of these")
     return lines
 
 
-def _shared(rows: pd.DataFrame, other: pd.DataFrame) -> dict[str, Any]:
+def _overlap(rows: pd.DataFrame, other: pd.DataFrame) -> Overlap:
     # The other set may be the whole download, of which the audited files are a part.
     other = other[~other["file"].map(Path.resolve).isin(set(map(Path.resolve, rows["file"])))].reset_index(drop=True)
     if other.empty:
         raise ValueError("--against names the very files that are audited; give the test set")
     pairs = copies_in(rows, other.join(scan(other["file"].tolist())))
-    return {"images": len(other), "pairs": pairs.to_dict("records")}
+    return Overlap(images=len(other), pairs=[CopyPair(**pair) for pair in pairs.to_dict("records")])
 
 
 def _is_an_audit(file: Path) -> bool:

@@ -10,11 +10,11 @@ from synthvote.export.archive import is_zip, write_zip
 from synthvote.export.card import as_markdown, make_card
 from synthvote.export.provenance import without_path
 from synthvote.files import check_writable, staged, write_json, write_text
+from synthvote.inference.engine import Engine
 from synthvote.inference.fast import plan_file
-from synthvote.inference.predictor import Predictor
 from synthvote.record import DataRecord, RunRecord
 from synthvote.run_folder import RunFolder
-from synthvote.voting.scores import TunedVote
+from synthvote.voting.records import TunedVote
 from synthvote.voting.tuned import current_vote, refuse_lost_folds
 
 OTHER_ARCHIVES = ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"
@@ -29,20 +29,22 @@ def export(run: RunFolder, output: Path, onnx: bool = False, fast: bool = False,
     check_writable(output)
     if onnx:
         import synthvote.export.onnx_model  # noqa: F401  before any work, since it is an extra
-    refuse_lost_folds(run)
-    tuned = current_vote(run)
-    if "guests" in tuned.ensemble:
+    record = run.record()
+    refuse_lost_folds(run, record)
+    tuned = current_vote(run, record)
+    if tuned.vote.guests:
         say("Added predictions are no model, so the bundle has the run's own vote")
     tuned = tuned.without_guests()
-    Predictor(run, "cpu", tuned=tuned)  # loads every member, and so names a file that is missing or damaged
+    Engine(run, tuned, "cpu")  # loads every member, and so names a file that is missing or damaged
     with staged(output) as draft, tempfile.TemporaryDirectory() as scratch:
         bundle = RunFolder(Path(scratch) if is_zip(output) else draft)
         _write_bundle(run, tuned, bundle)
         if fast:
             _add_speedups(run, tuned, bundle, device)
-        predictor = Predictor(bundle, "cpu")  # so that a bundle which would not load is never written
+        # Read back, so that a bundle which would not load is never written.
+        engine = Engine(bundle, current_vote(bundle, bundle.record()), "cpu")
         if onnx:
-            _add_onnx(predictor, bundle)
+            _add_onnx(engine, bundle)
         size = sum(file.stat().st_size for file in bundle.path.rglob("*"))
         if is_zip(output):
             write_zip(bundle.path, draft)
@@ -50,10 +52,10 @@ def export(run: RunFolder, output: Path, onnx: bool = False, fast: bool = False,
 
 
 def _write_bundle(run: RunFolder, tuned: TunedVote, bundle: RunFolder) -> None:
-    record = _for_scoring(tuned.record, tuned.ensemble["members"])
+    record = _for_scoring(tuned.record, tuned.vote.members)
     bundle.save_record(record)
-    write_json(bundle.ensemble_file, tuned.ensemble)
-    write_json(bundle.score_file, tuned.score)
+    write_json(bundle.ensemble_file, tuned.vote.as_json())
+    write_json(bundle.score_file, tuned.score.as_json())
     write_text(bundle.path / "README.md", as_markdown(make_card(record, tuned.score)))
     _copy(_model_files(run, record), run, bundle)
 
@@ -61,16 +63,16 @@ def _write_bundle(run: RunFolder, tuned: TunedVote, bundle: RunFolder) -> None:
 def _add_speedups(run: RunFolder, tuned: TunedVote, bundle: RunFolder, device: str) -> None:
     """Those for this kind of device, beside any that the run keeps for others."""
     _copy(run.fast_plans(), run, bundle)
-    predictor = Predictor(run, device, fast=True, tuned=tuned)
-    if predictor.fast:
-        say(str(predictor.fast))
-        write_json(plan_file(bundle, predictor.device), asdict(predictor.fast))
+    engine = Engine(run, tuned, device, fast=True)
+    if engine.fast:
+        say(str(engine.fast))
+        write_json(plan_file(bundle, engine.device), asdict(engine.fast))
 
 
-def _add_onnx(predictor: Predictor, bundle: RunFolder) -> None:
+def _add_onnx(engine: Engine, bundle: RunFolder) -> None:
     from synthvote.export.onnx_model import write_onnx
 
-    difference = write_onnx(predictor, bundle.path / "onnx")
+    difference = write_onnx(engine, bundle.path / "onnx")
     say(f"The ONNX model's log-probabilities are within {difference:.1e} of torch's")
 
 

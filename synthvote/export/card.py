@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from folds.messages import some
 from synthvote.console import beside_final
 from synthvote.export.provenance import source_and_licence, without_path
 from synthvote.inference.demo import demo_warning
 from synthvote.record import RunRecord
+from synthvote.voting.records import RunScore
 
 
 @dataclass(frozen=True)
@@ -26,16 +26,18 @@ class Card:
     warning: str
 
 
-def make_card(record: RunRecord, score: dict[str, Any]) -> Card:
+def make_card(record: RunRecord, score: RunScore) -> Card:
+    low, high = score.interval
     summary = [
-        f"Trained on {score['images']:,} images of the classes {some(score['classes'], 20)}",
-        "Its {metric} is {final_score:.4f} (95% interval {interval[0]:.4f} to {interval[1]:.4f}), ".format(**score)
-        + "on images that each model was not trained on",
+        f"Trained on {score.images:,} images of the classes {some(score.classes, 20)}",
+        f"Its {score.metric} is {score.final_score:.4f} (95% interval {low:.4f} to {high:.4f}), "
+        "on images that each model was not trained on",
         *beside_final(score),
-        f"On {score['views']} images, its probabilities are off by {score['calibration']['ece']:.1%} on average",
+        f"On {score.views} images, its probabilities are off by {score.calibration.ece:.1%} on average",
     ]
-    if point := score.get("thresholds", {}).get("best"):
-        summary.append(f"It calls {point['fpr']:.1%} of real images AI, and misses {point['fnr']:.1%} of AI images")
+    if score.thresholds:
+        best = score.thresholds["best"]
+        summary.append(f"It calls {best.fpr:.1%} of real images AI, and misses {best.fnr:.1%} of AI images")
     if record.equaliser:
         summary.append(f"Every image is first {record.equaliser}")
     limits = [
@@ -45,22 +47,20 @@ def make_card(record: RunRecord, score: dict[str, Any]) -> Card:
         "A photo of which only a part was generated is outside what it has learnt",
     ]
     sources = [
-        [name, part["class"], f"{part['rows']:,}", f"{1 - part['recall']:.1%}"]
-        for name, part in score["generators"].items()
+        [name, part.class_name, f"{part.rows:,}", f"{1 - part.recall:.1%}"] for name, part in score.generators.items()
     ]
-    conditions = [
-        [name, f"{part['rows']:,}", f"{1 - part['accuracy']:.1%}"] for name, part in score["conditions"].items()
-    ]
-    members, starts = [], []
-    for name, part in score["members"].items():
+    conditions = [[name, f"{part.rows:,}", f"{1 - part.accuracy:.1%}"] for name, part in score.conditions.items()]
+    members = []
+    starts = []
+    for name, part in score.members.items():
         settings = record.recipe.members[name]
-        backbone, size = without_path(settings["backbone"]), f"{settings['size']} px"
-        members.append([name, backbone, size, f"{part['weight']:.2f}", f"{part['score']:.4f}"])
+        backbone = without_path(settings["backbone"])
+        members.append([name, backbone, f"{settings['size']} px", f"{part.weight:.2f}", f"{part.score:.4f}"])
         starts.append([name, *source_and_licence(settings)])
     tables = [
         Table("Errors by source", ["Source", "Class", "Views", "Wrong"], sources),
         Table("Errors by condition", ["Condition", "Views", "Wrong"], conditions),
-        Table("Members", ["Member", "Backbone", "Size", "Weight", score["metric"]], members),
+        Table("Members", ["Member", "Backbone", "Size", "Weight", score.metric], members),
         Table("Pretrained weights", ["Member", "Source", "Licence"], starts),
     ]
     return Card(summary, limits, tables, demo_warning(score))

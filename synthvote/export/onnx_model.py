@@ -3,19 +3,20 @@
 import logging
 import os
 import warnings
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
+from pydantic import BaseModel
 from torch import nn
 
-from ensemble.vote import SOFT_LIMIT
+from augment.equalise import Equaliser
+from augment.views import View
 from models.layers import PointwiseLinear
 from models.pixels import Preprocessing
 from synthvote.files import write_json
-from synthvote.inference.predictor import Predictor
+from synthvote.inference.engine import Engine
+from synthvote.inference.members import torch_modules
 from synthvote.practice import practice_scene
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -45,51 +46,63 @@ STEPS = [
 ]
 
 
-class WholeVote(nn.Module):
-    """`Vote` works on NumPy arrays, which cannot be traced. Every export checks that this agrees with it."""
+class Input(BaseModel):
+    size: int
+    squares: int
+    places: tuple[tuple[float, float], ...]
+    view: View
 
-    def __init__(self, predictor: Predictor, preprocessings: list[Preprocessing]) -> None:
+
+class Description(BaseModel):
+    """`preprocessing.json`: how to feed the model, and how to read what it gives."""
+
+    steps: list[str]
+    equaliser: Equaliser
+    inputs: dict[str, Input]
+    labels: list[str]
+    names: list[str]
+    real: list[int]
+    thresholds: list[float]
+
+
+class WholeVote(nn.Module):
+    """The members and the vote as one module, for the exporter to trace."""
+
+    def __init__(self, engine: Engine, preprocessings: list[Preprocessing]) -> None:
         super().__init__()
-        self.members, self.vote, self.preprocessings = list(predictor.members.values()), predictor.vote, preprocessings
-        self.parts = nn.ModuleList(part for member in self.members for part in [member.trunk, *member.tops])
+        self.members = list(engine.members.values())
+        self.vote = engine.vote
+        self.preprocessings = preprocessings
+        self.parts = nn.ModuleList(part for member in self.members for part in torch_modules(member))
         for layer in self.modules():
             if isinstance(layer, PointwiseLinear):
                 layer.__class__ = nn.Linear  # type: ignore[assignment]
 
     def forward(self, *squares: torch.Tensor) -> torch.Tensor:
-        vote, ballots = self.vote, []
-        for number, member in enumerate(self.members):
+        logits = []
+        for member in self.members:
             own = squares[self.preprocessings.index(member.preprocessing)].float()
-            logits = torch.stack([member.forward(square) for square in own.unbind(1)]).mean(0)
-            scaled = (logits - logits.mean(1, keepdim=True)) / vote.temperatures[number]
-            scaled = scaled @ torch.tensor(vote.corrections[number]) if vote.corrections else scaled
-            evidence = _limited(scaled + torch.tensor(vote.prior).log())
-            ballots.append(vote.weights[number] * (evidence.softmax(1) if vote.on == "probabilities" else evidence))
-        mean = torch.stack(ballots).sum(0) / sum(vote.weights)
-        logs = mean.clamp(min=1e-16).log() if vote.on == "probabilities" else mean.log_softmax(1)
-        return _limited(vote.sharpness * logs + torch.tensor(vote.shift)).softmax(1)
+            logits.append(torch.stack([member.forward(square) for square in own.unbind(1)]).mean(0))
+        return self.vote.combine(torch.stack(logits))
 
 
-def _limited(logits: torch.Tensor) -> torch.Tensor:
-    behind = -logits.log_softmax(1)
-    return -behind.clamp(max=SOFT_LIMIT) - (behind - SOFT_LIMIT).clamp(min=0).log1p()
-
-
-def write_onnx(predictor: Predictor, folder: Path) -> float:
-    """Returns the largest difference from `predictor` on some made-up images."""
-    preprocessings = list(dict.fromkeys(member.preprocessing for member in predictor.members.values()))
-    names, rng = [f"squares_{number}" for number in range(len(preprocessings))], np.random.default_rng(0)
+def write_onnx(engine: Engine, folder: Path) -> float:
+    """Returns the largest difference from `engine` on some made-up images."""
+    preprocessings = list(dict.fromkeys(member.preprocessing for member in engine.members.values()))
+    names = [f"squares_{number}" for number in range(len(preprocessings))]
+    rng = np.random.default_rng(0)
     images = [practice_scene(rng).clip(0, 255).astype(np.uint8) for _ in range(5)]
-    wanted = predictor.score(images)[0]
+    wanted = engine.answer(images).probabilities
+    equalised = [engine.record.equaliser(image) for image in images]
     inputs = [
-        np.array([preprocessing.view.for_testing(predictor.equaliser(image), preprocessing.size) for image in images])
+        np.array([preprocessing.view.for_testing(image, preprocessing.size) for image in equalised])
         for preprocessing in preprocessings
     ]
     folder.mkdir()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # they are for torch's own developers
         torch.onnx.export(
-            WholeVote(predictor, preprocessings).eval(),
+            WholeVote(engine, preprocessings).eval(),
             tuple(torch.from_numpy(squares[:2]) for squares in inputs),
             folder / "vote.onnx",
             input_names=names,
@@ -104,7 +117,8 @@ def write_onnx(predictor: Predictor, folder: Path) -> float:
     difference = float(np.abs(np.log(found / wanted)).max())  # probabilities near 0 or 1 would hide any error
     if not difference <= MOST_DIFFERENCE:
         raise ValueError(f"the ONNX model differs from torch by {difference:.2g}; export without --onnx")
-    write_json(folder / "preprocessing.json", _description(predictor, dict(zip(names, preprocessings, strict=True))))
+    description = _describe(engine, dict(zip(names, preprocessings, strict=True)))
+    write_json(folder / "preprocessing.json", description.model_dump(mode="json"))
     return difference
 
 
@@ -116,15 +130,17 @@ def _drop_traces(file: Path) -> None:
     file.write_bytes(model.SerializeToString())
 
 
-def _description(predictor: Predictor, preprocessings: dict[str, Preprocessing]) -> dict[str, Any]:
+def _describe(engine: Engine, preprocessings: dict[str, Preprocessing]) -> Description:
     inputs = {
-        name: {
-            "size": preprocessing.size,
-            "squares": preprocessing.view.test_count,
-            "places": preprocessing.view.places,
-            "view": preprocessing.view.model_dump(mode="json"),
-        }
-        for name, preprocessing in preprocessings.items()
+        name: Input(size=each.size, squares=each.view.test_count, places=each.view.places, view=each.view)
+        for name, each in preprocessings.items()
     }
-    answers = asdict(predictor.classes) | {"thresholds": predictor.vote.thresholds}
-    return {"steps": STEPS, "equaliser": asdict(predictor.equaliser), "inputs": inputs} | answers
+    return Description(
+        steps=STEPS,
+        equaliser=engine.record.equaliser,
+        inputs=inputs,
+        labels=engine.classes.labels,
+        names=engine.classes.names,
+        real=engine.classes.real,
+        thresholds=engine.vote.thresholds,
+    )

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
+from ensemble.vote import Answers
 from folds.classes import Classes
 from folds.images.scan import Unreadable
 from folds.manifest import NO_HINTS, Hints, Manifest
@@ -16,12 +15,16 @@ from synthvote.cluster import everyone, own_device
 from synthvote.console import duration, say
 from synthvote.data import reading
 from synthvote.data.unpack import unpacked
-from synthvote.files import check_writable, file_stamp, refuse_to_replace, write_text
-from synthvote.inference.predictor import Predictor
+from synthvote.files import check_writable, refuse_to_replace, write_text
+from synthvote.inference.engine import Engine
+from synthvote.inference.explanation import Explanation, explanation_of
 from synthvote.inference.rule import Rule
+from synthvote.inference.shared_scoring import score_files
+from synthvote.inference.tables import labels_of
 from synthvote.resuming import ScoreMemory
 from synthvote.run_folder import RunFolder
-from synthvote.voting.guests import Blend
+from synthvote.voting.guests import load_guest
+from synthvote.voting.records import GuestVote, RunVote
 from synthvote.voting.tuned import current_vote
 
 
@@ -50,107 +53,93 @@ class Submission:
             raise IsADirectoryError(f"{output} is a folder; --output names a .json or .csv file")
         check_writable(output)
         refuse_to_replace(output, True, self.images, self.like, self.rule.calibration)
-        listing, like = reading.images(self.images, self.hints), self.like and unpacked(self.like, "test")
+        listing = reading.images(self.images, self.hints)
+        like = unpacked(self.like, "test") if self.like else None
         usual: Values = "labels" if takes_labels else "probabilities"
         values = self.values or ("labels" if self.rule.wants_labels and not self.explain else None)
         return blank_form(output, listing, classes, usual, values, like), listing
 
 
-def infer(run: RunFolder, submission: Submission, device: str, accept_same: bool = False) -> None:
+def infer(run: RunFolder, submission: Submission, device: str, accept_same: bool = False) -> Path:
     """With `accept_same`, an existing output is no error if it already holds exactly these predictions."""
-    classes, team = run.classes(), everyone()
-    output = submission.target(run, classes)
+    team = everyone()
+    record = run.record()
+    output = submission.target(run, record.classes)
     refuse_to_replace(output, submission.force or accept_same)
     with team.rank_zero_first():  # who may have to unpack, to tune, or to choose the speed-ups
-        tuned = current_vote(run, may_save=team.is_rank_zero)
-        form, listing = submission.prepare(output, classes, tuned.ensemble["takes_labels"])
-        predictor = Predictor(run, own_device(device), submission.fast, submission.rule, tuned)
-    guests = tuned.ensemble.get("guests") if submission.guests else None
-    # A calibration is fitted on labelled images, of which the added predictions know nothing.
-    if guests and (submission.explain or submission.rule.calibration):
-        if team.is_rank_zero:
-            option = "--explain" if submission.explain else "--calibration"
-            say(f"{option} is of the run's own vote, without the added predictions")
-        guests = None
-    blend = Blend(run, guests, listing, form.images) if guests else None
-    if guests:  # the blend has a scale of its own, and so its own thresholds
-        predictor.decide = submission.rule.decider(classes, guests)
+        tuned = current_vote(run, record, may_save=team.is_rank_zero)
+        form, listing = submission.prepare(output, record.classes, tuned.vote.takes_labels)
+        blend = _blend_to_use(submission, tuned.vote)
+        vote = submission.rule.applied_to(tuned.vote.updated(blend=blend), record.classes)
+        engine = Engine(run, tuned, own_device(device), submission.fast, vote)
+    # Before any model runs, so that a lacking id costs no inference.
+    guests = blend.names if blend else []
+    of_guests = [load_guest(run, tuned.record, name).for_images(listing, form.images) for name in guests]
     if team.is_rank_zero:
-        say(str(predictor) + (f"\nBlended with {', '.join(guests['names'])}" if guests else ""))
+        say(str(engine))
+        if guests:
+            say(f"Blended with {', '.join(guests)}")
         if left_out := len(listing.rows) - len(form.images):
             say(f"{left_out:,} images are not in {submission.like} and are left out")
-    started, files = time.perf_counter(), listing.rows["file"].iloc[form.images].tolist()
-    memory = ScoreMemory(run.cache_file(f"scores.{predictor.stamp(submission.explain, submission.images.absolute())}"))
-    raw, failures = _score(predictor, files, submission.explain, memory)
-    if not team.is_rank_zero:
-        return
-    if failures and submission.on_unreadable == "stop":
-        raise Unreadable(
-            list(failures.values()), len(files), "skip or prior; the other scores are kept for the next try"
-        )
 
-    probabilities, columns = predictor.explained(raw) if submission.explain else (raw[:, 0], {})
-    probabilities = blend(probabilities) if blend else probabilities
-    probabilities[list(failures)] = predictor.vote.prior
-    probabilities, decisions = predictor.decide(probabilities)
-    if submission.explain:
-        form = _widened(
-            form, predictor, probabilities, decisions, columns, prefix="explained_" if submission.like else ""
-        )
-    skipped = set(failures) if submission.on_unreadable == "skip" else set()
-    for failure in failures.values():
-        say(f"{'Left out' if skipped else 'Given the prior'}, since it cannot be read: {failure}")
-    text = form.fill(probabilities, decisions, without=skipped)
+    started = time.perf_counter()
+    files = listing.rows["file"].iloc[form.images].tolist()
+    memory = ScoreMemory(run.cache_file(f"scores.{engine.stamp(submission.explain, submission.images.absolute())}"))
+    scores, failures = score_files(engine, files, submission.explain, memory)
+    if not team.is_rank_zero:
+        return output
+    skipped = _rows_to_skip(submission, failures, len(files))
+
+    explanation = explanation_of(engine, scores) if submission.explain else None
+    probabilities = vote.blend_in(explanation.probabilities if explanation else scores[:, 0], of_guests)
+    probabilities[list(failures)] = vote.prior
+    answers = vote.answer(probabilities)
+    if explanation:
+        # Beside a sample's own answer column, ours must not pass for that.
+        form = _widened(form, answers, explanation, record.classes, prefix="explained_" if submission.like else "")
+
+    text = form.fill(*answers, without=skipped)
     if accept_same and output.is_file() and output.read_bytes() == text.encode():
         say(f"{output} is up to date")
     else:
         refuse_to_replace(output, submission.force)
         write_text(output, text)
-        rows, seconds = len(files) - len(skipped), time.perf_counter() - started
         holds = "P(real), since 1 stands for real in the sample's column" if form.scores_real else form.holds
-        say(f"Wrote {output}: {rows:,} rows of {holds}, scored in {duration(seconds)}")
+        seconds = time.perf_counter() - started
+        say(f"Wrote {output}: {len(files) - len(skipped):,} rows of {holds}, scored in {duration(seconds)}")
     memory.forget()
+    return output
 
 
-def _score(
-    predictor: Predictor, files: list[Path], explain: bool, memory: ScoreMemory
-) -> tuple[np.ndarray, dict[int, str]]:
-    """What `Predictor.raw` gives, from an earlier try where it can be, and the rest shared out among the ranks."""
-    team, keys = everyone(), list(map(file_stamp, files))
-    known, raw = (
-        memory.recall() if team.is_rank_zero else {},
-        np.full((len(files), *predictor.raw_shape(explain)), np.nan),
-    )
-    for row, key in enumerate(keys):
-        raw[row] = known.get(key, np.nan)
-    todo = team.broadcast([row for row, key in enumerate(keys) if key not in known])
-    if team.is_rank_zero and len(todo) < len(files):
-        say(f"{len(files) - len(todo):,} images were scored by an earlier try")
-    own, done = todo[team.rank :: team.size], 0
-    unread: dict[int, str] = {}
-    for chunk in predictor.raw([files[row] for row in own], unread, explain=explain):
-        raw[own[done : done + len(chunk)]] = chunk
-        readable = [own[place] for place in range(done, done + len(chunk)) if place not in unread]
-        memory.keep([keys[row] for row in readable], raw[readable])
-        done += len(chunk)
-    failures: dict[int, str] = {}
-    for rows, scores, unreadable in team.gather((own, raw[own], unread)):
-        raw[rows] = scores
-        failures |= {rows[place]: cause for place, cause in unreadable.items()}
-    return raw, dict(sorted(failures.items()))
+def _blend_to_use(submission: Submission, vote: RunVote) -> GuestVote | None:
+    """Added predictions cover neither the degraded views of `--explain` nor the images that a calibration is from."""
+    if not vote.guests or not submission.guests:
+        return None
+    if not submission.explain and not submission.rule.calibration:
+        return vote.guests
+    if everyone().is_rank_zero:
+        option = "--explain" if submission.explain else "--calibration"
+        say(f"{option} is of the run's own vote, without the added predictions")
+    return None
 
 
-def _widened(
-    form: Form,
-    predictor: Predictor,
-    probabilities: np.ndarray,
-    decisions: np.ndarray,
-    columns: dict[str, list],
-    prefix: str,
-) -> Form:
-    """With whichever of label and score it lacks. Beside a sample's own answer column, ours must not pass for that."""
-    lacking: dict[str, list] = {"label": predictor.labels(decisions)}
-    if form.holds == "labels":
-        detection = predictor.classes.detection
-        lacking = {"pred": probabilities[:, 1].tolist()} if detection else {"confidence": probabilities.max(1).tolist()}
-    return form.widened({prefix + name: cells for name, cells in lacking.items()} | columns)
+def _rows_to_skip(submission: Submission, failures: dict[int, str], total: int) -> set[int]:
+    """Does what `--on-unreadable` says."""
+    if failures and submission.on_unreadable == "stop":
+        raise Unreadable(list(failures.values()), total, "skip or prior; the other scores are kept for the next try")
+    skips = submission.on_unreadable == "skip"
+    for failure in failures.values():
+        say(f"{'Left out' if skips else 'Given the prior'}, since it cannot be read: {failure}")
+    return set(failures) if skips else set()
+
+
+def _widened(form: Form, answers: Answers, explanation: Explanation, classes: Classes, prefix: str) -> Form:
+    """With whichever of label and score it lacks, and the explanation."""
+    lacking: dict[str, list]
+    if form.holds != "labels":
+        lacking = {f"{prefix}label": labels_of(answers.decisions, classes)}
+    elif classes.detection:
+        lacking = {f"{prefix}pred": answers.probabilities[:, 1].tolist()}
+    else:
+        lacking = {f"{prefix}confidence": answers.probabilities.max(1).tolist()}
+    return form.widened(lacking | explanation.columns())

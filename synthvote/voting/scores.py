@@ -1,49 +1,38 @@
-"""From saved out-of-fold logits to a tuned vote: the content of `ensemble.json`, `score.json` and `validation.npz`."""
+"""From saved out-of-fold logits to a tuned vote and its scores. Nothing here writes a file."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from ensemble import decisions, tuning
+from ensemble import tuning
+from ensemble.thresholds import for_unknowns
+from ensemble.vote import as_logits
+from folds.splitting.names import OWN_FOLDS
 from submissions import reliability
 from submissions.formats import UNKNOWN
 from submissions.intervals import interval
 from submissions.metrics import Metric, Predictions
-from submissions.scorecard import scorecard
-from synthvote.console import say
-from synthvote.files import write_json
+from submissions.scorecard import Scorecard, scorecard
 from synthvote.record import RunRecord
 from synthvote.run_folder import RunFolder
-from synthvote.voting.guests import tune_guests
-from synthvote.voting.thresholds import OperatingPoints, carried_over, named_thresholds, operating_points
-from synthvote.voting.unseen import second_scores
-from synthvote.voting.validation import CrossFitted, saved_views
+from synthvote.voting.extra_split import extra_scores
+from synthvote.voting.guests import Guest, load_guest
+from synthvote.voting.records import (
+    AsGivenScore,
+    BlendScore,
+    Estimate,
+    GuestVote,
+    MemberScore,
+    OptunaStep,
+    RunScore,
+    RunVote,
+    TunedVote,
+)
+from synthvote.voting.thresholds import carried_over, named_thresholds, operating_points
+from synthvote.voting.validation import CrossFitted, SavedLogits, SavedViews
 
-
-@dataclass(frozen=True)
-class TunedVote:
-    """A vote and its scores, with the run's record that they follow from. A bundle has no `validation`.
-
-    `may_write` says whether the command that holds it may keep its work in the run folder.
-    """
-
-    record: RunRecord
-    ensemble: dict[str, Any]
-    score: dict[str, Any]
-    validation: CrossFitted | None
-    may_write: bool = False
-
-    def cross_fitted(self) -> CrossFitted:
-        if self.validation is None:
-            raise ValueError("a bundle has no validation views; use the run that it came from")
-        return self.validation
-
-    def without_guests(self) -> "TunedVote":
-        """Added predictions are for one set of test images, and no model."""
-        ensemble = {key: value for key, value in self.ensemble.items() if key != "guests"}
-        score = {key: value for key, value in self.score.items() if key != "with_guests"}
-        return TunedVote(self.record, ensemble, score, self.validation, self.may_write)
+# The name of the run's vote among the members of a blend.
+OWN_VOTE = "this run's vote"
 
 
 def voters_by_fold(record: RunRecord, members: list[str]) -> list[list[bool]]:
@@ -54,77 +43,125 @@ def voters_by_fold(record: RunRecord, members: list[str]) -> list[list[bool]]:
 
 
 def tune_vote(run: RunFolder, record: RunRecord, members: list[str], stamp: str) -> TunedVote:
-    """Writes nothing. All is fitted on views as inference meets them; `final_score` is on those free of shortcuts."""
-    classes, recipe = record.classes, record.recipe
-    metric = record.metric
-    given = saved_views(run, members)
-    scored = saved_views(run, members, equalised_first=True) if record.equaliser else given
-    voters, prior = voters_by_fold(record, members), given.rows.prior if record.second_folds == "seen" else None
+    """All is fitted on views as inference meets them. `final_score` is measured on views that are free of shortcuts."""
+    recipe, metric, classes = record.recipe, record.metric, record.classes
+    saved = SavedLogits(run, record)
+    given = saved.views(members)
+    scored = saved.views(members, equalised_first=True) if record.equaliser else given
+
+    # Fit the vote, and predict each fold by a vote that was fitted without it.
+    prior = given.rows.prior if saved.leaves_generators_out(OWN_FOLDS) else None
+    voters = voters_by_fold(record, members)
     result = tuning.tune(given.rows, metric, recipe.vote_on, recipe.trials, recipe.seed, voters, prior, scored.rows)
     as_given = tuning.by_fold(result.fold_votes, given.rows)
-    score = scorecard(result.tuned, metric, classes, scored.conditions, scored.generators, recipe.seed)
-    headline = {key: score[key] for key in ("final_score", "interval", "metric", "views")}
-    sizes = {"images": record.data.images, "parameters": sum(map(run.parameters, members))}
-    other_scores = _with_and_without_shortcuts(record, as_given, metric, score)
-    other_scores |= second_scores(run, members, result.fold_votes, metric)
+    card = scorecard(result.tuned, metric, classes, scored.conditions, scored.generators, recipe.seed)
+    extra = extra_scores(saved, members, result.fold_votes)
 
-    typical = metric.typical(given.rows.condition)
-    rows = as_given[typical]
-    score["calibration"] = reliability.calibration(rows)
-    points: OperatingPoints = {}
+    # Set the thresholds that a user can name.
+    is_typical = metric.typical(given.rows.condition)
+    typical = as_given[is_typical]
+    points = {}
     if classes.detection:
-        points = operating_points(result.vote, rows, given.rows.fold[typical], recipe.false_positive_rate)
-        if unseen := other_scores.get("unseen"):
-            point = unseen.pop("threshold")
-            points["unseen"] = point if unseen["members"] == members else carried_over(point, rows)
-        score["thresholds"] = points
-        score |= {"sweep": reliability.sweep(rows), "distributions": reliability.distributions(rows)}
+        points = operating_points(result.vote, typical, given.rows.fold[is_typical], recipe.false_positive_rate)
+    if extra.unseen and extra.unseen_point:
+        is_same_vote = extra.unseen.members == members
+        points["unseen"] = extra.unseen_point if is_same_vote else carried_over(extra.unseen_point, typical)
     named = named_thresholds(points)
-    if UNKNOWN in other_scores:
-        named[UNKNOWN] = decisions.for_unknowns(rows)
-    with_guests, guest_vote = tune_guests(run, record, given, as_given, metric, points)
+    if extra.unknown:
+        named[UNKNOWN] = for_unknowns(typical)
 
-    score = headline | other_scores | with_guests | _rivals(members, result, metric) | sizes | score | {"inputs": stamp}
-    rest = {"named_thresholds": named, "metric": metric.name, "takes_labels": metric.takes_labels, "inputs": stamp}
-    ensemble = {"members": members} | asdict(result.vote) | guest_vote | rest
-    member_decisions = np.array([member.decision for member in result.members])
+    vote = RunVote(
+        **dict(result.vote.updated(named_thresholds=named)),
+        members=members,
+        metric=metric.name,
+        takes_labels=metric.takes_labels,
+        inputs=stamp,
+    )
+    score = RunScore(
+        **dict(card),
+        final_score_is="equalised" if record.equaliser else "as_given",
+        equalised=Estimate(score=card.final_score, interval=card.interval) if record.equaliser else None,
+        as_given=_as_given_score(record, as_given, card),
+        seen=extra.seen,
+        unseen=extra.unseen,
+        new_generator_resembles="unseen" if extra.unseen else None,
+        unknown=extra.unknown,
+        equal_weights=metric(result.equal),
+        best_member=members[np.argmax([metric.gain(alone) for alone in result.members])],
+        members=_member_scores(members, result, metric),
+        optuna=_optuna_step(members, result, recipe.trials),
+        images=record.data.images,
+        parameters=sum(map(run.parameters, members)),
+        calibration=reliability.calibration(typical),
+        thresholds=points or None,
+        sweep=reliability.sweep(typical) if classes.detection else None,
+        distributions=reliability.distributions(typical) if classes.detection else None,
+        inputs=stamp,
+    )
+    member_decisions = np.array([alone.decision for alone in result.members])
     validation = CrossFitted(result.tuned, scored.conditions, scored.images, member_decisions)
-    return TunedVote(record, ensemble, score, validation)
+    tuned = TunedVote(record, vote, score, validation)
+    guests = [load_guest(run, record, name) for name in run.guests()]
+    return _with_guests(tuned, guests, given, as_given) if guests else tuned
 
 
-def save_vote(run: RunFolder, tuned: TunedVote) -> None:
-    """The caller holds the run's lock. The two files with a stamp go first and last, so a break leaves them at odds."""
-    write_json(run.score_file, tuned.score)
-    tuned.cross_fitted().save(run)
-    write_json(run.ensemble_file, tuned.ensemble)
-    if (page := run.path / "report.html").exists():
-        from synthvote.analysis.report import write_report  # it builds on this module, and is slow to import
+def _with_guests(tuned: TunedVote, guests: list[Guest], views: SavedViews, own: Predictions) -> TunedVote:
+    """Guests have predicted only clean images. So they get a vote of their own, and `final_score` stays the members'.
 
-        try:
-            write_report(run, tuned, run.path)
-        except OSError as error:  # the vote is saved, and must not fail with it
-            say(f"{page} still shows the earlier vote, since {error}. Then run `synthvote report`")
+    That vote blends them with `own`, the run's cross-fitted predictions for these `views`, and has its own thresholds.
+    """
+    recipe, metric = tuned.record.recipe, tuned.record.metric
+    names = [guest.name for guest in guests]
+    is_clean = views.rows.condition == 0
+    rows = views.rows[is_clean]
+    probabilities = [own.probabilities[is_clean], *(guest.out_of_fold[views.images[is_clean]] for guest in guests)]
+    rows = replace(rows, logits=as_logits(probabilities, rows.prior))
+    result = tuning.tune(rows, metric, recipe.vote_on, recipe.trials, recipe.seed)
+
+    own_points = tuned.score.thresholds or {}
+    points = operating_points(result.vote, result.tuned, rows.fold, recipe.false_positive_rate) if own_points else {}
+    named = named_thresholds(points)
+    if "unseen" in own_points:
+        named["unseen"] = carried_over(own_points["unseen"], result.tuned).threshold
+    if tuned.score.unknown:
+        named[UNKNOWN] = for_unknowns(result.tuned)
+
+    vote = GuestVote(**dict(result.vote.updated(named_thresholds=named)), names=names)
+    score = BlendScore(
+        score=metric(result.tuned),
+        interval=interval(result.tuned, metric, recipe.seed),
+        members=_member_scores([OWN_VOTE, *names], result, metric),
+        thresholds=points or None,
+    )
+    return replace(tuned, vote=tuned.vote.updated(guests=vote), score=tuned.score.updated(with_guests=score))
 
 
-def _rivals(members: list[str], result: tuning.Tuned, metric: Metric) -> dict[str, Any]:
-    best = max(range(len(members)), key=lambda member: metric.gain(result.members[member]))
+def _as_given_score(record: RunRecord, rows: Predictions, final: Scorecard) -> AsGivenScore:
+    if not record.equaliser:
+        return AsGivenScore(score=final.final_score, interval=final.interval)
+    metric = record.metric
+    return AsGivenScore(
+        score=metric(rows),
+        interval=interval(rows, metric, record.recipe.seed),
+        ece=reliability.calibration(rows[metric.typical(rows.condition)]).ece,
+    )
+
+
+def _member_scores(names: list[str], result: tuning.Tuned, metric: Metric) -> dict[str, MemberScore]:
     return {
-        "equal_weights": metric(result.equal),
-        "best_member": members[best],
-        "members": {
-            name: {"score": metric(alone), "weight": weight}
-            for name, alone, weight in zip(members, result.members, result.vote.weights, strict=True)
-        },
+        name: MemberScore(score=metric(alone), weight=weight)
+        for name, alone, weight in zip(names, result.members, result.vote.weights, strict=True)
     }
 
 
-def _with_and_without_shortcuts(
-    record: RunRecord, rows: Predictions, metric: Metric, score: dict[str, Any]
-) -> dict[str, Any]:
-    """`rows` are of the images as given."""
-    final = {"score": score["final_score"], "interval": score["interval"]}
-    if not record.equaliser:
-        return {"final_score_is": "as_given", "as_given": final}
-    as_given = {"score": metric(rows), "interval": interval(rows, metric, record.recipe.seed)}
-    as_given["ece"] = reliability.calibration(rows[metric.typical(rows.condition)])["ece"]
-    return {"final_score_is": "equalised", "equalised": final, "as_given": as_given}
+def _optuna_step(names: list[str], result: tuning.Tuned, trials: int) -> OptunaStep | None:
+    step = result.optuna
+    if step is None:
+        return None
+    return OptunaStep(
+        trials=trials,
+        weights_before=dict(zip(names, step.before.tolist(), strict=True)),
+        weights_proposed=dict(zip(names, step.proposed.tolist(), strict=True)),
+        share_taken=step.share,
+        moved=step.distance,
+    )

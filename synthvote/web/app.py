@@ -15,7 +15,7 @@ from synthvote import __version__
 from synthvote.analysis.page import render
 from synthvote.analysis.pictures import Pictures
 from synthvote.export.card import Card, make_card
-from synthvote.inference.predictor import Predictor
+from synthvote.inference.engine import Engine
 from synthvote.run_folder import RunFolder
 from synthvote.web import guard
 from synthvote.web.scoring import Answer, Kind, Scorer, UnderCondition, UnreadableUpload
@@ -26,27 +26,30 @@ MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".html": "text/html
 # Degrading an image takes about 40 bytes a pixel.
 MOST_PIXELS = 64_000_000
 Upload = Annotated[UploadFile, File(description="The image. It is scored in memory, and not kept.")]
-REFUSALS: dict[int | str, dict[str, Any]] = {
-    401: {"description": "The server has a token, and `Authorization: Bearer TOKEN` is missing or wrong."},
-    403: {"description": "The request came from another site, or under another host name."},
-    408: {"description": "The upload stalled."},
-    413: {"description": "The upload is too large, in bytes or in pixels."},
-    422: {"description": "There is no `file`, or it is not a readable image."},
-    503: {"description": "The queue is full; try again after `Retry-After` seconds."},
+REFUSALS = {
+    401: "The server has a token, and `Authorization: Bearer TOKEN` is missing or wrong.",
+    403: "The request came from another site, or under another host name.",
+    408: "The upload stalled.",
+    413: "The upload is too large, in bytes or in pixels.",
+    422: "There is no `file`, or it is not a readable image.",
+    503: "The queue is full; try again after `Retry-After` seconds.",
 }
 
 
-def create_app(run: RunFolder, predictor: Predictor, token: str | None) -> FastAPI:
+def create_app(run: RunFolder, engine: Engine, token: str | None) -> FastAPI:
     """The card and the report are made now, so that they stay those of the loaded vote if the run trains on."""
-    scorer, tuned = Scorer(predictor), predictor.tuned.without_guests()
+    scorer = Scorer(engine)
+    tuned = engine.tuned.without_guests()
     card = make_card(tuned.record, tuned.score)
-    report = None if run.is_bundle() else render(run, tuned, Pictures(run))
+    report = None if tuned.record.bundle else render(run, tuned, Pictures(run))
     for suffix, media_type in MEDIA_TYPES.items():
         mimetypes.add_type(media_type, suffix)
     MultiPartParser.spool_max_size = guard.MOST_UPLOAD_BYTES  # or a large upload would pass through the disk
     app = FastAPI(title="synthvote", version=__version__, docs_url=None, redoc_url=None)  # theirs load from a CDN
     app.add_middleware(guard.Guard, token=token)
     app.mount("/static", StaticFiles(directory=STATIC))
+
+    refusals: dict[int | str, dict[str, str]] = {status: {"description": text} for status, text in REFUSALS.items()}
 
     async def scored(kind: Kind, file: UploadFile) -> Any:
         content = await file.read()
@@ -58,7 +61,7 @@ def create_app(run: RunFolder, predictor: Predictor, token: str | None) -> FastA
         except UnreadableUpload as error:
             raise HTTPException(422, f"cannot read {error}") from None
 
-    @app.post("/api/predict", responses=REFUSALS, response_model_exclude_none=True)
+    @app.post("/api/predict", responses=refusals, response_model_exclude_none=True)
     async def predict(
         file: Upload,
         explain: Annotated[bool, Query(description="Add members and stability; five times the work.")] = False,
@@ -66,7 +69,7 @@ def create_app(run: RunFolder, predictor: Predictor, token: str | None) -> FastA
         """Score one image, as `synthvote infer` does with the run's own members."""
         return await scored("explained" if explain else "plain", file)
 
-    @app.post("/api/robustness", responses=REFUSALS, response_model_exclude_none=True)
+    @app.post("/api/robustness", responses=refusals, response_model_exclude_none=True)
     async def robustness(file: Upload) -> list[UnderCondition]:
         """Score one image under every condition."""
         return await scored("conditions", file)

@@ -11,11 +11,13 @@ from pydantic import BaseModel, Field
 
 from augment.conditions import CONDITIONS
 from augment.names import CLEAN
+from folds.classes import Classes
 from folds.images.decode import decode
 from models.pixels import seeded
 from submissions.formats import as_cell, chance_of
 from synthvote.analysis.pictures import thumbnail
-from synthvote.inference.predictor import Predictor
+from synthvote.inference.engine import Engine
+from synthvote.inference.explanation import explanation_of
 
 Kind = Literal["plain", "explained", "conditions"]
 SURE, LIKELY = 0.97, 0.8
@@ -58,10 +60,22 @@ class Job:
     result: Future = field(default_factory=Future)
 
 
+def _verdict(classes: Classes, decision: int, probability: float) -> str:
+    if probability >= SURE:
+        sureness = "Very likely"
+    elif probability >= LIKELY:
+        sureness = "Likely"
+    else:
+        sureness = "Possibly"
+    if decision in classes.real:
+        return f"{sureness} a real image"
+    return f"{sureness} AI-generated" if classes.detection else f"{sureness} made by {classes.names[decision]}"
+
+
 class Scorer:
-    def __init__(self, predictor: Predictor) -> None:
-        self.predictor, self.jobs = predictor, queue.SimpleQueue[Job]()
-        predictor.shows_progress = False
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.jobs = queue.SimpleQueue[Job]()
         threading.Thread(target=self._work, daemon=True).start()
 
     def submit(self, kind: Kind, content: bytes) -> Future:
@@ -91,46 +105,43 @@ class Scorer:
                     job.result.set_exception(error)
 
     def _score(self, batch: list[Job]) -> None:
-        kind, unread = batch[0].kind, dict[int, str]()
+        kind = batch[0].kind
+        unread: dict[int, str] = {}
         conditions = list(CONDITIONS) if kind == "conditions" else [CLEAN]
-        chunks = self.predictor.raw([job.content for job in batch], unread, conditions, explain=kind == "explained")
-        for row, (job, raw) in enumerate(zip(batch, np.concatenate(list(chunks)), strict=True)):
+        chunks = self.engine.score([job.content for job in batch], unread, conditions, explain=kind == "explained")
+        for row, (job, scores) in enumerate(zip(batch, np.concatenate(list(chunks)), strict=True)):
             if row in unread:
                 job.result.set_exception(UnreadableUpload(unread[row]))
             elif kind == "conditions":
-                job.result.set_result(self._grid(job.content, raw))
+                job.result.set_result(self._grid(job.content, scores))
             else:
-                job.result.set_result(self._explained(raw) if kind == "explained" else self._answer(raw[0]))
+                job.result.set_result(self._explained(scores) if kind == "explained" else self._answer(scores[0]))
 
     def _answer(self, voted: np.ndarray) -> Answer:
-        classes, ([chances], [decision]) = self.predictor.classes, self.predictor.decide(voted[None])
+        classes = self.engine.classes
+        [chances], [decision] = self.engine.vote.answer(voted[None])
         label, name = classes.labels[decision], classes.names[decision]
-        sureness = (
-            "Very likely" if chances[decision] >= SURE else "Likely" if chances[decision] >= LIKELY else "Possibly"
-        )
-        what = (
-            "a real image" if decision in classes.real else "AI-generated" if classes.detection else f"made by {name}"
-        )
         return Answer(
             pred=float(chance_of(classes.ai, chances[None])[0]) if classes.real else as_cell(label),
             label=label,
             name=name,
-            verdict=f"{sureness} {what}",
+            verdict=_verdict(classes, decision, chances[decision]),
             probabilities=sorted(zip(classes.names, chances.tolist(), strict=True), key=lambda pair: -pair[1]),
             task="detection" if classes.detection else "attribution",
-            warning=self.predictor.warning or None,
+            warning=self.engine.warning or None,
         )
 
     def _explained(self, logits: np.ndarray) -> Answer:
-        [voted], columns = self.predictor.explained(logits[None])
-        [spread] = columns.pop("spread")
-        members = {name.removeprefix("member_"): score for name, [score] in columns.items()}
-        return self._answer(voted).model_copy(
+        explanation = explanation_of(self.engine, logits[None])
+        members = {name: float(score) for name, [score] in explanation.members.items()}
+        spread = float(explanation.spread[0])
+        return self._answer(explanation.probabilities[0]).model_copy(
             update={"members": members, "spread": spread, "stable": spread < STABLE_SPREAD}
         )
 
     def _grid(self, content: bytes, voted: np.ndarray) -> list[UnderCondition]:
-        image, seed = decode(content), self.predictor.seed
+        image = decode(content)
+        seed = self.engine.record.recipe.seed
         return [
             UnderCondition(
                 **dict(self._answer(own)), condition=name, picture=thumbnail(apply(image, seeded(seed, name, 0)))

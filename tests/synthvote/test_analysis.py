@@ -198,7 +198,7 @@ def test_calibrate_measures_each_fold_with_a_threshold_set_without_it(cli, timid
         """A threshold that works only if it has seen every row."""
         return [0.5, 0.5] if len(rows) == 3000 else [0, 1]
 
-    monkeypatch.setattr("synthvote.inference.rescoring.fit_thresholds", by_heart)
+    monkeypatch.setattr("synthvote.inference.calibrating.fit_thresholds", by_heart)
     cli("calibrate", *timid, "--output", tmp_path / "own.json")
     best = read(tmp_path / "own.json")["operating_points"]["best"]
     assert (best["threshold"], best["fnr"]) == (0.5, 1)

@@ -62,7 +62,7 @@ def test_the_demos_vote_warns_wherever_it_answers(cli, detection, detection_run,
         assert "practice images" in cli(*evaluate, "--run", model).out
         with pytest.warns(UserWarning, match="practice images"):
             (predictor := synthvote.load(model)).predict(photo)
-        assert "practice images" in Scorer(predictor).submit("plain", photo.read_bytes()).result().warning
+        assert "practice images" in Scorer(predictor.engine).submit("plain", photo.read_bytes()).result().warning
     (predictor := synthvote.load(detection_run)).predict(photo)
     assert not [found for found in recwarn if "practice" in str(found.message)] and "practice" not in str(predictor)
 
@@ -88,5 +88,5 @@ def test_two_generators_are_treated_as_attribution(cli, refused, detection, dete
     photo = detection / "test/FAKE/F (1).png"
     infer = "infer", photo, "--run", detection_run, "--output", tmp_path / "out.csv"
     refused(*infer, "--threshold", 0.5, saying=["generators"])
-    answer = Scorer(synthvote.load(detection_run)).submit("plain", photo.read_bytes()).result()
+    answer = Scorer(synthvote.load(detection_run).engine).submit("plain", photo.read_bytes()).result()
     assert (answer.task, answer.pred) == ("attribution", "FAKE") and "made by" in answer.verdict

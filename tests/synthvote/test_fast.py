@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import synthvote
-from ensemble.cascade import Round
+from ensemble.vote import Round
+from models.device import quicker_devices
 from models.layers import Int8Linear
-from synthvote.inference import predictor
 
 
 def test_fast_says_its_cost_keeps_its_plan_and_equals_the_api(cli, detection, detection_run, tmp_path):
@@ -42,13 +42,13 @@ def test_without_the_training_images_no_unchecked_speedup_is_taken(cli, detectio
 
 def test_a_fast_score_does_not_depend_on_its_neighbours(detection, detection_run, monkeypatch):
     exact = synthvote.load(detection_run, fast=True)
-    lowest = list(predictor.quicker_devices(exact.device))[-1]
+    lowest = list(quicker_devices(exact.engine.device))[-1]
     files = sorted((detection / "test").rglob("*.png"))
 
     def load(margin):
         rounds = [Round(1, [0.3], [0, 0], margin), Round(2, [0.3, 0.3], [0, 0])]
         plan = replace(exact.fast, precisions=[lowest] * 3, flip=False, rounds=rounds)
-        monkeypatch.setattr(predictor, "fast_plan", lambda *arguments: plan)
+        monkeypatch.setattr("synthvote.inference.engine.fast_plan", lambda *arguments: plan)
         return synthvote.load(detection_run, fast=True)
 
     monkeypatch.setattr("models.layers.NARROWEST_INT8", 1)
@@ -73,7 +73,8 @@ def test_int8_is_close_and_blind_to_a_loud_neighbour(dtype):
 def test_inference_holds_only_a_few_images_at_once(detection, detection_run, monkeypatch):
     from folds.images.decode import with_pixels
 
-    engine, decoded, waiting = synthvote.load(detection_run), [], []
+    predictor, decoded, waiting = synthvote.load(detection_run), [], []
+    engine = predictor.engine
     score = engine._probabilities
     monkeypatch.setattr("models.inference.MOST_VIEWS", 4)
     monkeypatch.setattr(
@@ -82,5 +83,5 @@ def test_inference_holds_only_a_few_images_at_once(detection, detection_run, mon
     monkeypatch.setattr(
         engine, "_probabilities", lambda shown: waiting.append(len(decoded) - 4 * len(waiting)) or score(shown)
     )
-    assert len(engine.predict(detection / "train")) == len(decoded) == 60
+    assert len(predictor.predict(detection / "train")) == len(decoded) == 60
     assert max(waiting) <= 8

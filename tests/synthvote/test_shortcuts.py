@@ -61,10 +61,10 @@ def test_a_shortcut_and_no_other_signal_scores_near_chance(cli, scene, tiny, tmp
 def test_as_given_views_are_what_inference_sees_and_train_nothing(cli, refused, scene, tiny, tmp_path):
     data, run = planted(tmp_path / "data", scene, "wider", count=20), RunFolder(tmp_path / "run")
     assert "Equalised: every image is" in cli("train", data, "--run", run.path, "--recipe", tiny, *ONE_MEMBER).out
-    engine, saved = synthvote.load(run.path), run.out_of_fold("convnext", 0)
+    engine, saved = synthvote.load(run.path).engine, run.out_of_fold("convnext", 0)
     engine.members[0].tops = engine.members[0].tops[:1]
     given = saved["condition"] == "given:clean"
-    logits = engine._all_raw([run.image_files()[row] for row in saved["row"][given]], explain=True)[:, 0, 0]
+    logits = engine.score_all([run.image_files()[row] for row in saved["row"][given]], explain=True)[:, 0, 0]
     assert logits == pytest.approx(saved["logits"][given], abs=0.01)
     refused("train", data, "--run", run.path, "--keep-shortcuts", saying=["shortcuts = equalise, not keep"])
 

@@ -71,7 +71,7 @@ def test_a_command_that_only_scores_tunes_once_in_memory_and_says_so(
     }
     before = contents(stale_run)
     if command == "load":
-        assert synthvote.load(stale_run, fast=True).ensemble["metric"] == "f1"
+        assert synthvote.load(stale_run, fast=True).engine.tuned.vote.metric == "f1"
     printed = capsys.readouterr().out if command == "load" else cli(command, *arguments[command]).out
     assert printed.count("in memory only") == len(tunings) == 1
     assert contents(stale_run) == before
@@ -144,7 +144,7 @@ def test_a_failing_tune_leaves_the_runs_settings(cli, refused, detection_run, mo
     refused("tune", "--run", detection_run, "--metric", "f1", saying=["space" if cause == "full disk" else "oof.npz"])
     assert (detection_run / "run.json").read_bytes() == before
     if cause == "full disk":
-        assert synthvote.load(detection_run).ensemble["metric"] == "robust_auc"
+        assert synthvote.load(detection_run).engine.tuned.vote.metric == "robust_auc"
 
 
 def test_a_lost_fold_is_named_and_only_tune_drops_its_member(cli, refused, detection, detection_run, tmp_path):

@@ -45,15 +45,15 @@ def test_concurrent_scores_equal_the_commands(cli, server, served_run, detection
 
 
 def test_waiting_uploads_are_scored_as_one_batch(served_run, detection):
-    predictor, upload = synthvote.load(served_run), next(detection.rglob("*.png")).read_bytes()
-    raw, sizes, started, go_on = predictor.raw, [], threading.Event(), threading.Event()
-    predictor.raw = lambda files, *rest, **options: (
+    engine, upload = synthvote.load(served_run).engine, next(detection.rglob("*.png")).read_bytes()
+    score, sizes, started, go_on = engine.score, [], threading.Event(), threading.Event()
+    engine.score = lambda files, *rest, **options: (
         sizes.append(len(files)),
         started.set(),
         go_on.wait(),
-        raw(files, *rest, **options),
+        score(files, *rest, **options),
     )[-1]
-    scorer = Scorer(predictor)
+    scorer = Scorer(engine)
     first = scorer.submit("plain", upload)
     started.wait()
     *others, broken = (scorer.submit("plain", content) for content in [upload] * 5 + [b""])
@@ -108,7 +108,7 @@ def test_the_apps_files_have_their_types_whatever_the_system_says(served_run):
     wanted = {"/static/app.js": "text/javascript", "/static/app.css": "text/css", "/": "text/html"}
     for suffix in (".js", ".css", ".html"):
         mimetypes.add_type("text/plain", suffix)  # as a Windows registry may
-    server = uvicorn.Server(uvicorn.Config(create_app(RunFolder(served_run), synthvote.load(served_run), None)))
+    server = uvicorn.Server(uvicorn.Config(create_app(RunFolder(served_run), synthvote.load(served_run).engine, None)))
     found = {}
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
         pool.submit(server.run, [listener])
