@@ -1,8 +1,8 @@
 """The base of the typed records that are kept as JSON."""
 
-from typing import Any, Self
+from typing import Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, JsonValue
 
 
 class Record(BaseModel):
@@ -16,5 +16,5 @@ class Record(BaseModel):
     def updated(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, JsonValue]:
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)

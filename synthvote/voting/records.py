@@ -1,7 +1,9 @@
 """What `ensemble.json` and `score.json` hold. docs/scoring.md describes the keys."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
+
+from pydantic import JsonValue
 
 from ensemble.vote import Vote
 from submissions.records import Record
@@ -26,9 +28,10 @@ class RunVote(Vote):
     takes_labels: bool
     inputs: str
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, JsonValue]:
         """The vote's own settings are written even where they have their defaults."""
-        return {"members": self.members} | self.model_dump(mode="json", exclude=None if self.guests else {"guests"})
+        content = self.model_dump(mode="json", exclude=None if self.guests else {"guests"})
+        return {"members": content["members"]} | content  # the names first, as the key to the lists below
 
 
 class Estimate(Record):
