@@ -62,5 +62,5 @@ def demo(folder: Path, recipe: str, device: str) -> None:
     output = folder / "submission.json"
     run_all(run, Request(images, recipe, device=device), Submission(images / "test", output))
     test = grade(output, images / "test", "auc")
-    say(f"AUC on the practice test images: {test['final_score']:.4f}")
+    say(f"AUC on the practice test images: {test.final_score:.4f}")
     say("These scores are for generated practice images, and say nothing about real ones.")

@@ -80,7 +80,7 @@ def save_plan(run: RunFolder, plan: Plan) -> Plan | None:
             write_text(run.folds_file, as_csv(plan.table))
         if not run.fingerprints_file.exists():
             write_fingerprints(run.fingerprints_file, plan.dataset.rows, plan.dataset.source)
-        write_json(run.audit_file, plan.audit)
+        write_json(run.audit_file, plan.audit.as_json())
         return replace(plan, found=run.record())
 
 

@@ -44,9 +44,9 @@ POINTS = [
     *[("models.snapshots.take", 3, kill)] * 2,
     ("os.fsync", 9, kill),
     ("ensemble.tuning.fit_vote", 3, kill),
-    ("synthvote.voting.scores.write_json", 1, kill),
+    ("synthvote.voting.saved.write_json", 1, kill),
     ("synthvote.analysis.report.render", 0, kill),
-    ("synthvote.inference.predictor.Predictor._probabilities", 2, kill),
+    ("synthvote.inference.engine.Engine._probabilities", 2, kill),
     ("synthvote.inference.stage.write_text", 0, fill_disk),
 ]
 

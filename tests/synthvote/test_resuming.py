@@ -217,7 +217,7 @@ def test_members_and_folds_from_another_machine_merge(cli, refused, detection, d
     cli("train", detection, "--run", there, *flags, "--set", "epochs=1")
     refused("merge", there, "--run", here, saying=["epochs = 3, not 1", "--prefix"])
     cli("merge", there, "--run", here, "--prefix", "ann_")
-    assert len(synthvote.load(here).members) == 4
+    assert len(synthvote.load(here).engine.members) == 4
     cli("train", detection, "--run", tmp_path / "reseeded", *flags, "--seed", 1, "--fold", 0)
     refused("merge", tmp_path / "reseeded", "--run", here, "--prefix", "bo_", saying=["other folds"])
 
