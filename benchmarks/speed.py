@@ -27,6 +27,7 @@ from folds.readers.source import list_images
 from folds.splitting.folding import deal_folds
 from models.backbones import fitting_size
 from models.device import choose_device
+from models.members import resolve
 from models.pixels import Images
 from models.settings import MemberSettings
 from synthvote import load
@@ -109,7 +110,8 @@ class Benchmark(argparse.Namespace):
             ("1 or 2", Simulator(probability=1, max_operations=2)),
             ("the default 0 to 3", Simulator()),
         ]:
-            settings = MemberSettings(backbone=BACKBONES[0], size=384, simulator=simulator)
+            asked = MemberSettings(backbone=BACKBONES[0], size=384, simulator=simulator)
+            settings = resolve(asked, len(files), side=384, detection=False)
             images, started = Images(files, seed=0, memory=2**32), time.perf_counter()
             views = sum(len(images.for_training(row, settings, (n, 0))) for n in range(10) for row in range(len(files)))
             rate = views / (time.perf_counter() - started)

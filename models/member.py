@@ -71,6 +71,7 @@ class Member(ABC):
         self.flip = settings.flip
         self.preprocessing = Preprocessing.testing(settings)
         self.batcher = Batcher(device, settings.size)
+        self.trunk_digest = ""  # of its weights as they were saved
         self.stored: StoredFeatures | None = None
         self.tick: Callable[[], None] = lambda: None
 
@@ -160,11 +161,19 @@ class Member(ABC):
             member.tops.append(device.place(top))
         return member
 
-    def use_store(self, store: FeatureStore, trunk_digest: str) -> None:
-        """Let a kind whose features never change keep them there."""
+    @property
+    def stored_bytes_per_view(self) -> int:
+        """What `logits` adds to the feature store."""
+        return 0
+
+    def use_store(self, store: FeatureStore) -> None:
+        """Let a kind whose features never change keep them there. `trunk_digest` must be known."""
+        assert self.trunk_digest
         keys = self.settings.model_dump(mode="json", include=TRUNK_KEYS)
         runtime = [self.device.target.type, self.device.precision, version("torch"), version("timm")]
-        self.stored = StoredFeatures(store, json.dumps([FEATURES_VERSION, trunk_digest, keys, runtime], sort_keys=True))
+        self.stored = StoredFeatures(
+            store, json.dumps([FEATURES_VERSION, self.trunk_digest, keys, runtime], sort_keys=True)
+        )
 
     def parameters(self, folds: int) -> int:
         """With the trunk counted once."""

@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from folds.classes import Classes
 from folds.splitting.names import OWN_FOLDS, SplitName
 from synthvote.drafts import clear_drafts
 from synthvote.files import digest, user_folder, write_json
@@ -141,22 +140,21 @@ class RunFolder:
         if self.record_file.exists() and self.is_bundle():
             raise ValueError(f"{self.path} is a bundle, which only scores images; use the run that it came from")
 
-    def classes(self) -> Classes:
-        return self.record().classes
-
-    def folds(self) -> pd.DataFrame:
-        self.refuse_bundle()
+    def folds(self, record: RunRecord | None = None) -> pd.DataFrame:
+        """A caller that holds the `record` spares reading it again."""
+        record = record or self.record()
+        if record.bundle:
+            self.refuse_bundle()
         with reading(self.folds_file):
             content = self.folds_file.read_bytes()
-        if digest(content) != self.record().folds_digest:
+        if digest(content) != record.folds_digest:
             raise ValueError(f"{self.folds_file} was changed after it was written; restore it, or start another run")
         table = pd.read_csv(self.folds_file, dtype=object, na_filter=False)
         return table.astype({name: int for name in ("group", "fold", "second_fold") if name in table})
 
-    def image_files(self) -> list[Path]:
+    def image_files(self, record: RunRecord) -> list[Path]:
         """Where the rows of folds.csv lay when the run last trained. Nothing that scores images depends on them."""
-        root = Path(self.record().root)
-        return [root / path for path in self.folds()["path"]]
+        return [Path(record.root) / path for path in self.folds(record)["path"]]
 
     def finished_folds(self, member: str) -> list[int]:
         """Those that have a folder, even a damaged one: damage must be named, and not change the vote."""

@@ -10,7 +10,6 @@ from models.device import Device
 from models.member import Member
 from models.members import member_class
 from models.settings import MemberSettings, ResolvedMember
-from models.store import FeatureStore
 from synthvote.budget.clock import Clock
 from synthvote.record import RunRecord
 from synthvote.run_folder import Damaged, RunFolder
@@ -74,15 +73,12 @@ def scoring_settings(record: RunRecord, name: str) -> ResolvedMember:
     return ResolvedMember.model_validate(record.recipe.members[name] | {"simulator": {}})
 
 
-def load_member(
-    run: RunFolder, record: RunRecord, name: str, device: Device, store: FeatureStore | None = None
-) -> Member:
+def load_member(run: RunFolder, record: RunRecord, name: str, device: Device) -> Member:
     """Needs neither the network nor the training data."""
     settings = scoring_settings(record, name)
     trunk = read_trunk(run, name)
     tops = [read_top(run, name, fold, trunk.digest).tensors for fold in range(record.recipe.folds)]
     with fitting_backbone(run, name):
         member = member_class(settings).load(name, settings, len(record.classes), device, trunk.tensors, tops)
-    if store:
-        member.use_store(store, trunk.digest)
+    member.trunk_digest = trunk.digest
     return member

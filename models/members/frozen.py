@@ -94,6 +94,10 @@ class FrozenMember(Member):
         self.device = replace(self.device, team=ALONE)
         return Prepared(len(rows), len(table), self.stored.reused if self.stored else 0, time.perf_counter() - started)
 
+    @property
+    def stored_bytes_per_view(self) -> int:
+        return 4 * self.untrained.features * self.settings.view.test_count * (1 + self.flip)
+
     @torch.no_grad()
     def _validation_logits(self, top: Top, views: np.ndarray) -> np.ndarray:
         rows = self.features.rows.of_views(views)

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from folds.images.decode import decode
+from synthvote.record import RunRecord
 from synthvote.run_folder import RunFolder
 
 SIDE = 144
@@ -18,12 +19,15 @@ DATA_URL = "data:image/jpeg;base64,"
 class Pictures:
     """`earlier` has the last report's pictures by path. `gone` collects the paths whose files could not be read."""
 
-    def __init__(self, run: RunFolder) -> None:
-        self.paths, self.files = run.folds()["path"].tolist(), run.image_files()
+    def __init__(self, run: RunFolder, record: RunRecord) -> None:
+        self.table = run.folds(record)
+        self.paths = self.table["path"].tolist()
+        self.files = run.image_files(record)
         parser = _PictureParser()
         with contextlib.suppress(OSError):  # there is no report yet
             parser.feed((run.path / "report.html").read_text("utf-8", errors="replace"))
-        self.earlier, self.gone = parser.pictures, set[str]()
+        self.earlier = parser.pictures
+        self.gone: set[str] = set()
 
     def of(self, image: int) -> str:
         """A data URL for this row of folds.csv, or a blank."""

@@ -37,6 +37,6 @@ def _scored_splits(run: RunFolder, record: RunRecord, name: str, fold: int) -> l
     settings = scoring_settings(record, name)
     extra = record.second_folds if member_class(settings).takes_extra_splits(settings) else None
     # The extra split has fewer folds if there are fewer generators than folds.
-    if extra and fold <= run.folds()["second_fold"].max():
+    if extra and fold <= run.folds(record)["second_fold"].max():
         return [OWN_FOLDS, extra]
     return [OWN_FOLDS]

@@ -21,7 +21,7 @@ def refuse_other_data(run: RunFolder, rows: pd.DataFrame, old: RunRecord, new: R
     if old.data.hints.group != new.data.hints.group and "groups" not in before:
         changed.append("groups")
     if changed:
-        found = "; ".join(_differences(run.folds().set_index("id"), rows.set_index("id")))
+        found = "; ".join(_differences(run.folds(old).set_index("id"), rows.set_index("id")))
         found = found or f"the {' and '.join(changed)} differ"
         raise ValueError(f"{run.path} was trained on other data: {found}; use another --run")
 

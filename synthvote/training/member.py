@@ -41,7 +41,6 @@ class MemberTraining:
     record: RunRecord
     data: TrainingSet
     member: Member
-    trunk_digest: str = ""
     prepared: Prepared = Prepared()
 
     def train(self, folds: list[int], later: Sequence[ResolvedMember] = (), wait: bool = True) -> None:
@@ -83,9 +82,9 @@ class MemberTraining:
             self._refuse_if_changed()
             for abandoned in set(self._progress_folder.parent.glob("*")) - {self._progress_folder}:
                 shutil.rmtree(abandoned, ignore_errors=True)  # of other settings
-            self.trunk_digest = settle_trunk(self.run, self.member)
+            self.member.trunk_digest = settle_trunk(self.run, self.member)
         if store := feature_store(self.record.recipe):
-            self.member.use_store(store, self.trunk_digest)
+            self.member.use_store(store)
 
     def _prepare(self) -> None:
         name, folder = self.member.name, self.run.scratch_folder
@@ -120,7 +119,7 @@ class MemberTraining:
         name = self.member.name
         if fold not in self.run.finished_folds(name):
             return False
-        damage = find_damage(self.run, self.record, name, fold, self.trunk_digest)
+        damage = find_damage(self.run, self.record, name, fold, self.member.trunk_digest)
         if damage and explain:
             say(f"{damage.problem}, so {name} fold {fold} is trained again")
         return damage is None
@@ -147,7 +146,7 @@ class MemberTraining:
         with run.lock("plan"), staged_fold(run, name, fold) as draft:
             self._refuse_if_changed()
             tensors = member.save(results[OWN_FOLDS])
-            write_tensors(draft / run.top_file(name, fold).name, tensors, {"trunk": self.trunk_digest})
+            write_tensors(draft / run.top_file(name, fold).name, tensors, {"trunk": self.member.trunk_digest})
             for split, result in results.items():
                 _save_logits(draft / run.logits_file(name, fold, split).name, result, self.data)
             (draft / run.history_file(name, fold).name).write_text(json.dumps(history, indent=2))

@@ -30,7 +30,7 @@ def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
         names = {prefix + name: name for name in theirs.recipe.members if other.finished_folds(name)}
         if not names:
             raise ValueError(f"{other.path} has no trained fold")
-        if difference := _other_rows(other.folds(), run.folds()) or _other_views(theirs, ours):
+        if difference := _other_rows(other.folds(theirs), run.folds(ours)) or _other_views(theirs, ours):
             raise ValueError(
                 f"{other.path} has {difference}, so its out-of-fold logits cannot be voted with those of {run.path}; "
                 f"train its members in {run.path} instead, or in a copy of that folder, which can be merged"

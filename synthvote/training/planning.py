@@ -55,7 +55,8 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     trained = [name for name in earlier.recipe.members if run.finished_folds(name)] if earlier else []
     inputs = read_inputs(run, earlier, request)
     if earlier and trained:
-        record, table = extend_run(inputs, earlier, run, trained), run.folds()
+        record = extend_run(inputs, earlier, run, trained)
+        table = run.folds(earlier)
     else:
         record, table = create_run(inputs, earlier, request)
     names = inputs.picked if request.backbones else [*inputs.picked, *record.ledger().planned]
@@ -82,7 +83,7 @@ def save_plan(run: RunFolder, plan: Plan) -> Plan | None:
             write_text(run.folds_file, as_csv(plan.table))
         if not run.fingerprints_file.exists():
             write_fingerprints(run.fingerprints_file, plan.dataset.rows, plan.dataset.source)
-        write_json(run.audit_file, plan.audit)
+        write_json(run.audit_file, plan.audit.as_json())
         return replace(plan, found=run.record())
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from models.trainer import Trainer
 from PIL import Image
 
 from augment.equalise import Equaliser
@@ -18,7 +19,6 @@ from folds.images import memory
 from folds.images.scan import scan
 from models.pixels import Images, Preprocessing
 from models.settings import MemberSettings
-from models.trainer import Trainer
 from synthvote.run_folder import RunFolder
 
 WHOLE, NATIVE = Preprocessing(View(), 32), Preprocessing(View(fit="crop"), 32)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from models.trainer import Trainer
 
 from augment.conditions import rotate_conditions
 from augment.simulator import Simulator
@@ -12,7 +13,6 @@ from models.inference import Member, show_views
 from models.optimizer import Optimizer
 from models.pixels import Images
 from models.settings import MemberSettings
-from models.trainer import Trainer
 from models.training import balanced_draw
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 import torch
+from models.trainer import Trainer
 
 from ensemble.tuning import OutOfFold
 from models.costs import Costs, Speed
-from models.trainer import Trainer
 from submissions.metrics import find_metric
 from synthvote.budget import spender
 from synthvote.budget.clock import read_duration
