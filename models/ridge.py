@@ -90,7 +90,7 @@ class Fold:
             self.head_weight = self.outer.basis @ coefficients
 
     def _best_penalty(self, penalties: Sequence[float]) -> float:
-        """By the predictions' cosine with the targets. The squared error would count their scale, which the vote sets."""
+        """By the predictions' cosine with the targets. Their scale does not matter, since the vote sets it."""
         rows = self.left_out > 0
         roots = self.left_out[rows, None].sqrt()
         predictions = roots * (self.inner.projected[rows] @ self.inner.solve(penalties))

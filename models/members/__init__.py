@@ -1,4 +1,4 @@
-"""The kinds of member. A file here is a kind: it names its subclass of `Member` as `KIND`, and recipes name the file."""
+"""The kinds of member. Each file here names its subclass of `Member` as `KIND`, and a recipe names the file."""
 
 import importlib
 import pkgutil

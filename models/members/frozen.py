@@ -23,7 +23,9 @@ from models.timing import Speed, Tick, seconds_per_tick
 from models.training import SETTLING_SAMPLES, Samples, enough_epochs, epoch_shape, fit
 
 EPOCHS, TRAIN_VIEWS = 4, 4
-USUAL = {"batch_size": 128, "head_decay": 10.0, "loss": "squared", "validate_flips": True}
+# Mirrored validation views train the other folds, and do so as well as this many simulated views of each image.
+VIEWS_THAT_MIRRORS_REPLACE = 3
+USUAL = {"batch_size": 128, "head_decay": 10.0, "loss": "squared"}
 TIMED_HEAD_SECONDS = 0.05
 # A head is timed on one row of features, which never leaves the processor's cache.
 COLD_FEATURES = 1.5
@@ -44,8 +46,12 @@ class FrozenMember(Member):
 
     @classmethod
     def resolve_work(cls, settings: MemberSettings, images: int, work_share: float) -> MemberSettings:
-        """Its work is simulated views."""
-        settings = settings.where_auto(**USUAL, train_views=round(TRAIN_VIEWS * work_share))
+        """Its work is views. Under a tight budget simulated ones come first, since they can be bought one at a time."""
+        settings = settings.where_auto(**USUAL, validate_flips=work_share >= 1)
+        views = round(TRAIN_VIEWS * work_share)
+        if views and settings.flip and settings.validate_flips:
+            views = max(1, views - VIEWS_THAT_MIRRORS_REPLACE)
+        settings = settings.where_auto(train_views=views)
         return settings.where_auto(epochs=enough_epochs(EPOCHS, images * (2 + int(settings.train_views)), settings))
 
     @classmethod

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from models.dataset import Split, TrainingSet
 from models.detector import Top
-from models.members.frozen import TRAIN_VIEWS, FrozenMember
+from models.members.frozen import FrozenMember
 from models.ridge import PENALTIES, Head, solve_ridge
 from models.settings import MemberSettings, ResolvedMember
 from models.snapshots import History, Keeper
@@ -28,18 +28,6 @@ class RidgeMember(FrozenMember):
         super().check(settings)
         if not isinstance(settings, ResolvedMember) and (keys := settings.gradient_keys()):
             raise ValueError(f"a ridge head takes no `{keys[0]}`; leave that out, or set kind = frozen")
-
-    @classmethod
-    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float) -> MemberSettings:
-        """Mirrored validation views train the other folds as well as three simulated views would.
-
-        Under a tight budget simulated views come first, since they can be bought one at a time.
-        """
-        settings = settings.where_auto(validate_flips=work_share >= 1)
-        views = round(TRAIN_VIEWS * work_share)
-        if settings.flip and settings.validate_flips:
-            views = max(min(views, 1), views - 3)
-        return super().resolve_work(settings.where_auto(train_views=views), images, work_share)
 
     @functools.cached_property
     def _heads_by_split(self) -> dict[str, list[Head]]:

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +41,7 @@ class MemberTraining:
     record: RunRecord
     data: TrainingSet
     member: Member
-    prepared: Prepared = Prepared()
+    prepared: Prepared = field(default_factory=Prepared)
 
     def train(self, folds: list[int], later: Sequence[ResolvedMember] = (), wait: bool = True) -> None:
         """The members that come `later` get their share of the pixels that this one prepares.

@@ -15,6 +15,7 @@ from huggingface_hub.errors import GatedRepoError
 import synthvote
 from folds.messages import first_sentence
 from models.detector import blank_detector, build_detector
+from models.members import resolve
 from models.settings import MemberSettings
 from synthvote.recipe import check_recipe, pick_members
 
@@ -47,7 +48,7 @@ def publish(folder, architecture):
 
 
 def member(folder, **keys):
-    return MemberSettings(backbone=f"local-dir:{folder}", size=32, **keys).resolved(100, 32, True)
+    return resolve(MemberSettings(backbone=f"local-dir:{folder}", size=32, **keys), 100, 32, True)
 
 
 def features(trunk, top, pixels):
@@ -148,7 +149,7 @@ def test_a_gated_repository_is_called_so(monkeypatch, request_id, keys):
     for module in ("models.sources", "models.checkpoints", "timm.models._hub"):
         monkeypatch.setattr(f"{module}.hf_hub_download", refusal)
     with pytest.raises(OSError, match=r"401 Client Error: Cannot access gated repo.*accept its terms"):
-        build_detector(MemberSettings(**{"backbone": "test_vit"} | keys).resolved(100, 32, True), 2, download=True)
+        build_detector(resolve(MemberSettings(**{"backbone": "test_vit"} | keys), 100, 32, True), 2, download=True)
 
 
 def test_a_cause_behind_a_request_id_is_kept():

@@ -7,7 +7,7 @@ import torch
 
 from models.detector import build_detector
 from models.device import choose_device
-from models.inference import Member
+from models.members import member_class, resolve
 from models.pooling import pool
 from models.settings import MemberSettings
 
@@ -15,7 +15,7 @@ FAMILIES = ["test_efficientnet", "test_convnext", "test_vit"]
 
 
 def build(backbone, **keys):
-    settings = MemberSettings(backbone=backbone, pretrained=False, **{"size": 32} | keys).resolved(100, 32, True)
+    settings = resolve(MemberSettings(backbone=backbone, pretrained=False, **{"size": 32} | keys), 100, 32, True)
     return settings, *build_detector(settings, 3, download=False)
 
 
@@ -72,7 +72,7 @@ def test_a_head_standardises_the_same_with_its_norm_folded_into_its_weights():
 
 
 def test_a_vit_loses_no_pixels():
-    assert MemberSettings(backbone="vit_small_patch14_dinov2").resolved(100, 32, True).size == 70
+    assert resolve(MemberSettings(backbone="vit_small_patch14_dinov2"), 100, 32, True).size == 70
     with pytest.raises(ValueError, match="multiple of 16"):
         build("test_vit", size=40)
 
@@ -88,7 +88,8 @@ def test_pooling_gives_means_deviations_and_correlations():
 def test_logits_ignore_mirroring_and_batch_neighbours(backbone):
     settings, trunk, top = build(backbone, trainable=1)
     torch.nn.init.normal_(top.head[-1].weight, std=0.01)
-    member = Member(settings, trunk, [top], choose_device("cpu", training=False), flip=True)
+    member = member_class(settings)("member", settings, trunk, top, choose_device("cpu", training=False))
+    member = member.with_tops([top], flip=True)
     images = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), dtype=np.uint8)
     together = member.logits([{member.preprocessing: [image]} for image in images])
     assert not np.allclose(together[0], together[1])

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from models.trainer import Trainer
 from PIL import Image
 
 from augment.equalise import Equaliser
@@ -20,6 +19,7 @@ from folds.images.scan import scan
 from models.pixels import Images, Preprocessing
 from models.settings import MemberSettings
 from synthvote.run_folder import RunFolder
+from synthvote.training.member import MemberTraining
 
 WHOLE, NATIVE = Preprocessing(View(), 32), Preprocessing(View(fit="crop"), 32)
 
@@ -56,7 +56,7 @@ def test_training_validation_and_inference_see_one_small_copy(photo, equaliser):
             validated[preprocessing],
         )
     assert np.array_equal(training.for_training(0, settings, (0, 0)), validated[WHOLE])
-    assert 2**29 - training.decoded.memory < 2 * 3.01 * SIDE**2
+    assert 2**29 - training.decoded.cache.memory < 2 * 3.01 * SIDE**2
 
 
 @pytest.mark.parametrize(
@@ -94,14 +94,14 @@ def test_the_pixels_held_at_once_stay_within_the_budget():
 
 
 def before_first(monkeypatch, method, action):
-    original, pending = getattr(Trainer, method), [action]
+    original, pending = getattr(MemberTraining, method), [action]
 
     def patched(*arguments, **options):
         while pending:
             pending.pop()()
         return original(*arguments, **options)
 
-    monkeypatch.setattr(Trainer, method, patched)
+    monkeypatch.setattr(MemberTraining, method, patched)
 
 
 @pytest.fixture
@@ -131,5 +131,5 @@ def test_the_same_pixels_saved_again_are_no_change(cli, training, monkeypatch):
 
 def test_an_image_overwritten_after_its_last_use_is_named(cli, draw, training, monkeypatch):
     file, command = training
-    before_first(monkeypatch, "train", lambda: draw(file, 999))
+    before_first(monkeypatch, "_fit", lambda: draw(file, 999))
     assert f"Changed or gone since training began: {file}" in cli(*command, "convnext").out

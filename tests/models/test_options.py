@@ -8,6 +8,7 @@ import torch
 
 from models.detector import build_detector
 from models.device import choose_device
+from models.members import resolve
 from models.optimizer import Optimizer
 from models.settings import MemberSettings
 from models.training import Samples, fit
@@ -17,7 +18,7 @@ CPU = choose_device("cpu", "float32")
 
 def build(backbone="test_vit", **keys):
     keys = {"pretrained": False, "size": 32, "trainable": "all", "epochs": 2, "batch_size": 8} | keys
-    settings = MemberSettings(backbone=backbone, **keys).resolved(16, 32, True)
+    settings = resolve(MemberSettings(backbone=backbone, **keys), 16, 32, True)
     torch.manual_seed(0)
     return settings, *build_detector(settings, 2, download=True)
 

@@ -43,7 +43,7 @@ def test_a_full_disk_only_stops_the_spilling(monkeypatch):
 def test_members_and_folds_of_any_size_decode_and_degrade_once(cli, detection, tiny, tmp_path, monkeypatch):
     decoded, degraded, simulate = [], [], Simulator.__call__
     monkeypatch.setattr(
-        "models.pixels.with_pixels", lambda file, *rest: decoded.append(file) or with_pixels(file, *rest)
+        "models.decoded.with_pixels", lambda file, *rest: decoded.append(file) or with_pixels(file, *rest)
     )
     monkeypatch.setattr(Simulator, "__call__", lambda *arguments: degraded.append(1) or simulate(*arguments))
     cli("train", detection, "--run", tmp_path / "run", "--recipe", tiny, "--set", "members.vit.size=48")

@@ -14,6 +14,7 @@ from torch import distributed
 
 from models.detector import build_detector
 from models.device import choose_device
+from models.members import resolve
 from models.settings import MemberSettings
 from models.snapshots import Keeper, Snapshot
 from models.team import ALONE, Team
@@ -37,7 +38,7 @@ class Shelf(Keeper):
 def train(team=ALONE, backbone="test_vit", keeper=None, room=8, fails_backward=False, **keys):
     """All trained tensors as one. A pass over more than `room` samples runs out of memory."""
     keys = {"pretrained": False, "size": 32, "trainable": "all", "epochs": 3, "batch_size": 8, "pooling": "last"} | keys
-    settings = MemberSettings(backbone=backbone, **keys).resolved(16, 32, True)
+    settings = resolve(MemberSettings(backbone=backbone, **keys), 16, 32, True)
     torch.manual_seed(0)
     trunk, top = build_detector(settings, 2, download=False)
     pixels, labels = 255 * torch.rand(16, 1, 32, 32, 3), np.arange(16) % 2

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 import torch
-from models.trainer import Trainer
 
-from augment.conditions import rotate_conditions
+from augment.conditions import draw_conditions
 from augment.simulator import Simulator
 from folds.images.workers import in_batches, prepare
-from models.dataset import TrainingSet
+from models.dataset import Split, TrainingSet
 from models.detector import Top
 from models.device import choose_device
-from models.inference import Member, show_views
+from models.inference import show_views
+from models.members import member_class, resolve
 from models.optimizer import Optimizer
 from models.pixels import Images
 from models.settings import MemberSettings
@@ -52,29 +52,31 @@ def test_views_differ_by_epoch_and_image_but_not_by_worker(tmp_path, draw, monke
     assert len(set(views(2, ahead=0))) == 12
 
 
-def train_fold_zero(files, labels, trainable, view):
-    data = TrainingSet(Images(files, 0), labels, np.arange(18) % 3, *rotate_conditions(np.zeros(18), "chains", 2, 0))
-    settings = MemberSettings(backbone="test_efficientnet", pretrained=False, trainable=trainable, epochs=2, view=view)
-    trainer = Trainer("member", settings.resolved(18, 16, True), data, choose_device("cpu", "float32"))
-    if trainable == 0:
-        trainer.features.use(np.concatenate(list(trainer.extract_features(0, trainer.features.shape[0]))))
-    return trainer, trainer.train(0)
+def train_fold_zero(files, labels, keys, view):
+    rows = np.arange(18)
+    split = Split.by_fold("folds", rows % 3, validated=np.full(18, True))
+    views = draw_conditions(range(18), "chains", 2, 0)
+    data = TrainingSet(Images(files, 0), np.eye(2)[labels], np.ones(18), rows, [split], *views)
+    settings = resolve(MemberSettings(backbone="test_efficientnet", pretrained=False, view=view, **keys), 18, 16, True)
+    member = member_class(settings).build("member", settings, data, choose_device("cpu", "float32"))
+    member.prepare(data, lambda *shape: np.empty(shape, np.float16))
+    return member, data, member.fit(data, split, 0)
 
 
 @pytest.mark.parametrize("view", [{}, {"fit": "crop", "degraded": ["noise_0.1"]}, {"scales": [1, 0.8]}])
-@pytest.mark.parametrize("trainable", [0, 1, "all"])
-def test_a_fold_learns_nothing_from_its_own_rows_and_its_logits_are_those_of_inference(tmp_path, draw, trainable, view):
+@pytest.mark.parametrize("keys", [{}, *({"trainable": depth, "epochs": 2} for depth in (0, 1, "all"))], ids=str)
+def test_a_fold_learns_nothing_from_its_own_rows_and_its_logits_are_those_of_inference(tmp_path, draw, keys, view):
     labels = np.arange(18) % 2
     files = [draw(tmp_path / f"{row}.png", row, tint=label) for row, label in enumerate(labels)]
-    trainer, result = train_fold_zero(files, labels, trainable, view)
-    member = Member(trainer.settings, trainer.trunk, [result.top], trainer.device, flip=True)
-    views = trainer.data.views(result.views)
+    member, data, result = train_fold_zero(files, labels, keys, view)
+    member = member.with_tops([result.top], flip=True)
+    views = data.views(result.views)
     assert {image % 3 for image, _ in views} == {0}
-    [shown] = show_views(trainer.data.images, views, [member.preprocessing])
-    assert member.logits(shown) == pytest.approx(result.logits, abs=1e-3)
+    [shown] = show_views(data.images, views, [member.preprocessing])
+    assert member.logits(shown) == pytest.approx(result.logits, abs=1e-2 if not keys else 1e-3)
 
     for row in range(0, 18, 3):
         draw(files[row], 100 + row)
-    _, other = train_fold_zero(files, np.where(np.arange(18) % 3, labels, 1 - labels), trainable, view)
+    *_, other = train_fold_zero(files, np.where(np.arange(18) % 3, labels, 1 - labels), keys, view)
     for name, tensor in result.top.state_dict().items():
         assert torch.equal(tensor, other.top.state_dict()[name]), name

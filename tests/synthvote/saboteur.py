@@ -35,8 +35,8 @@ POINTS = [
     ("folds.images.scan._describe", 50, kill),
     ("os.fsync", 2, fill_disk),
     ("os.fsync", 2, kill),
-    ("synthvote.resuming.FeatureFile.append", 3, kill),
-    ("synthvote.resuming.FeatureFile.append", 3, interrupt),
+    ("models.store.FeatureStore.put", 3, kill),
+    ("models.store.FeatureStore.put", 3, interrupt),
     ("models.optimizer.Optimizer.step", 40, kill),
     ("synthvote.training.member._save_logits", 1, kill),
     ("os.fsync", 9, fill_disk),
@@ -66,6 +66,7 @@ def attempt(target, passes, harm):
 
 if __name__ == "__main__":
     seed = sys.argv.pop(1)
+    os.environ["SYNTHVOTE_HOME"] = f"{sys.argv[-1]}.home"  # so that no other command has computed its features
     rng, points = random.Random(seed), [] if seed == "unbroken" else POINTS
     synthvote.resuming.SECONDS_APART, models.inference.MOST_VIEWS = 0, 4
     for target, most, harm in [*points, ("os.abort", 0, None)]:

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 import torch
-from models.trainer import Trainer
 
 from ensemble.tuning import OutOfFold
-from models.costs import Costs, Speed
+from models.costs import Costs
+from models.timing import Speed
 from submissions.metrics import find_metric
-from synthvote.budget import spender
 from synthvote.budget.clock import read_duration
 from synthvote.budget.upgrades import Market
 from synthvote.run_folder import RunFolder
+from synthvote.training.member import MemberTraining
 from synthvote.voting.scores import voters_by_fold
 
 RECIPE = """
@@ -53,7 +53,7 @@ SECONDS_AT_64 = {"test_convnext": 0.2, "test_vit": 0.4, "test_efficientnet": 0.1
 
 
 def speed_of(settings):
-    return Speed(0, SECONDS_AT_64[settings.backbone] * (settings.size / 64) ** 2, features=100)
+    return Speed(SECONDS_AT_64[settings.backbone] * (settings.size / 64) ** 2, features=100)
 
 
 @dataclass
@@ -66,22 +66,24 @@ class Machine:
 
 
 @pytest.fixture
-def machine(monkeypatch):
-    machine, train_member = Machine(), spender.train_member
+def machine(monkeypatch, tmp_path):
+    monkeypatch.setenv("SYNTHVOTE_HOME", str(tmp_path / "home"))  # stored features would take no time
+    machine, train_member = Machine(), MemberTraining.train
 
     def time(costs, name, settings):
         costs.speeds.setdefault(name, {})[settings.size] = speed_of(settings)
 
-    def train(run, trainer, *rest):
-        if trainer.name == machine.dies_at:
+    def train(training, *rest):
+        member = training.member
+        if member.name == machine.dies_at:
             raise machine.dies_of("it failed")
-        time(costs := Costs(trainer.data, trainer.device, 0), trainer.name, trainer.settings)
-        machine.now += costs.seconds(trainer.name, trainer.settings) * machine.slowdown.get(trainer.name, 1)
-        train_member(run, trainer, *rest)
-        machine.trained.append(trainer.name)
+        time(costs := Costs(training.data, member.device, 0), member.name, member.settings)
+        machine.now += costs.seconds(member.name, member.settings) * machine.slowdown.get(member.name, 1)
+        train_member(training, *rest)
+        machine.trained.append(member.name)
 
     monkeypatch.setattr(Costs, "time", time)
-    monkeypatch.setattr(spender, "train_member", train)
+    monkeypatch.setattr(MemberTraining, "train", train)
     monkeypatch.setattr("synthvote.budget.clock.monotonic", lambda: machine.now)
     return machine
 
@@ -170,14 +172,14 @@ def test_an_upgrade_that_cannot_be_trained_costs_no_vote_even_on_resuming(cli, c
 
 def break_fold(monkeypatch, member, fold, harm):
     """Once, at the start of that fold."""
-    train, harms = Trainer.train, [harm]
+    train, harms = MemberTraining._fit, [harm]
 
-    def broken(trainer, number, *arguments, **options):
-        if (trainer.name, number) == (member, fold) and harms:
+    def broken(training, number):
+        if (training.member.name, number) == (member, fold) and harms:
             harms.pop()()
-        return train(trainer, number, *arguments, **options)
+        return train(training, number)
 
-    monkeypatch.setattr(Trainer, "train", broken)
+    monkeypatch.setattr(MemberTraining, "_fit", broken)
 
 
 @pytest.mark.parametrize(

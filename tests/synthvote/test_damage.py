@@ -98,7 +98,7 @@ def test_second_folds_are_trained_again(cli, tmp_path, fold, harm):
     harm(run / f"members/frozen/fold{fold}/second.npz")
     printed = cli("train", FORMAT_3 / "images", "--run", run).out
     assert "second.npz" in printed and trained(printed) == [f"frozen fold {fold}"]
-    assert len(RunFolder(run).out_of_fold("frozen", fold, second=True)["logits"])
+    assert len(RunFolder(run).out_of_fold("frozen", fold, "unseen")["logits"])
 
 
 def test_a_trunk_from_elsewhere_is_noticed_and_the_right_one_made_again(cli, detection, detection_run, tmp_path):
@@ -111,13 +111,13 @@ def test_a_trunk_from_elsewhere_is_noticed_and_the_right_one_made_again(cli, det
 
 
 def test_folds_are_never_put_on_a_trunk_that_has_changed_since(cli, detection, detection_run, monkeypatch):
-    settle = member._settle_trunk
+    settle = member.settle_trunk
 
-    def with_newer_weights(run, trainer, stamp):
+    def with_newer_weights(run, trainer):
         next(trainer.trunk.parameters()).data += 1
-        return settle(run, trainer, stamp)
+        return settle(run, trainer)
 
-    monkeypatch.setattr(member, "_settle_trunk", with_newer_weights)
+    monkeypatch.setattr(member, "settle_trunk", with_newer_weights)
     (detection_run / TRUNK).unlink()
     before = weights(detection_run)
     advice = cli("train", detection, "--run", detection_run, status=1).err

@@ -78,7 +78,7 @@ def test_inference_holds_only_a_few_images_at_once(detection, detection_run, mon
     score = engine._probabilities
     monkeypatch.setattr("models.inference.MOST_VIEWS", 4)
     monkeypatch.setattr(
-        "models.pixels.with_pixels", lambda file, *rest: decoded.append(file) or with_pixels(file, *rest)
+        "models.decoded.with_pixels", lambda file, *rest: decoded.append(file) or with_pixels(file, *rest)
     )
     monkeypatch.setattr(
         engine, "_probabilities", lambda shown: waiting.append(len(decoded) - 4 * len(waiting)) or score(shown)

@@ -85,3 +85,30 @@ def test_trunks_with_and_without_a_digest_merge_if_their_tensors_are_equal(cli, 
     write_tensors(trunk, tensors)
     assert "tuned: 1 folds copied" in cli("merge", FORMAT_3 / "run", "--run", run).out
     assert_scores_as_released(cli, FORMAT_3, run)
+
+
+def test_a_released_run_takes_a_new_member_on_its_own_views_and_merges_it(cli, refused, tmp_path):
+    run, copy = (RunFolder(shutil.copytree(FORMAT_3 / "run", tmp_path / name)) for name in ("run", "copy"))
+    cli("train", FORMAT_3 / "images", "--run", copy.path, "--backbone", "test_resnet", "--set", "pretrained=false")
+    cli("merge", copy.path, "--run", run.path)
+    for fold in range(2):
+        old, new = (run.out_of_fold(name, fold) for name in ("frozen", "test_resnet"))
+        assert all(old[key].tolist() == new[key].tolist() for key in ("row", "condition"))
+    cli("tune", "--run", run.path)
+    assert "test_resnet" in read(run.ensemble_file)["members"]
+    copy.save_record(copy.record().updated(views_follow="pixels"))
+    refused("merge", copy.path, "--run", run.path, "--prefix", "ann_", saying=["other validation views"])
+
+
+def test_a_released_run_of_default_resumes_when_that_recipe_is_named_again(cli, tmp_path):
+    run = shutil.copytree(FORMAT_3 / "run", tmp_path / "run")
+    record = read(run / "run.json")
+    recipe = tmp_path / "today.toml"
+    for name, table in record["asked"]["members"].items():
+        keys = "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
+        with recipe.open("a") as file:
+            file.write(f"[members.{name}]\n{keys}")
+        for part in ("asked", "recipe"):
+            record[part]["members"][name] |= {"validate_flips": False, "mixup": 0}
+    (run / "run.json").write_text(json.dumps(record))
+    assert "to train" not in cli("train", FORMAT_3 / "images", "--run", run, "--recipe", recipe).out

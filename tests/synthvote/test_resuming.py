@@ -96,17 +96,18 @@ def test_a_fold_resumes_in_another_precision(cli, detection, tiny, tmp_path, mon
     assert "vit fold 0: accuracy" in cli(*command, "--set", "precision=float16").out
 
 
-@pytest.mark.parametrize(("member", "scratch"), [("vit", "fold0.safetensors"), ("convnext", "features.npy")])
+@pytest.mark.parametrize(("member", "scratch"), [("vit", "fold0.safetensors"), ("convnext", "features.sqlite")])
 def test_damaged_progress_is_not_resumed_from(
     cli, detection, detection_run, tiny, tmp_path, monkeypatch, member, scratch
 ):
+    monkeypatch.setenv("SYNTHVOTE_HOME", str(tmp_path / "home"))
     run = RunFolder(tmp_path / "run")
     command = "train", detection, "--run", run.path, "--recipe", tiny, "--backbone", member, "--fold", 0
     with monkeypatch.context() as patch:
         patch.setattr("synthvote.resuming.SECONDS_APART", 0)
         patch.setattr("synthvote.training.member._save_logits", lambda *arguments: sys.exit(9))
         cli(*command, status=9)
-    (file,) = run.path.rglob(scratch)
+    (file,) = tmp_path.rglob(scratch)
     content = file.read_bytes()
     middle = len(content) // 2
     file.write_bytes(content[:middle] + bytes(16384) + content[middle + 16384 :])
@@ -132,7 +133,7 @@ def test_a_run_on_google_drive_keeps_only_finished_work_there(
     shutil.rmtree(home)  # a new machine
     assert "fold 0: accuracy" not in cli(*command).out
     assert np.array_equal(logits(run), logits(detection_run))
-    assert {"features.npy", "fold0.safetensors"} <= {file.name for file in written if file.is_relative_to(home)}
+    assert "fold0.safetensors" in {file.name for file in written if file.is_relative_to(home)}
     on_drive = [file for file in written if file.is_relative_to(run) and file.parent != run]
     assert len(on_drive) == len(set(on_drive)) and all(file.exists() for file in on_drive)
     assert not list(home.rglob("progress.*"))
