@@ -135,14 +135,14 @@ def fit_vote(
     Every row adds to the log loss, so it tells a weak member from a strong one with far fewer rows than accuracy does.
     """
     likeliest = likeliest_vote(rows, metric, allowed, prior)
-    rows = rows[metric.counts(rows.condition)]
+    counted = rows[metric.counts(rows.condition)]
     weights = allowed / allowed.sum()
-    vote = likeliest.updated(weights=weights.tolist(), on=on)
-    ballots = vote.ballots(rows.logits)
-    vote = _with_thresholds(vote, ballots, rows, metric)
+    equal = likeliest.updated(weights=weights.tolist(), on=on)
+    ballots = equal.ballots(counted.logits)
+    vote = _with_thresholds(equal, ballots, counted, metric)
 
     def predict(weights: np.ndarray) -> Predictions:
-        return _predictions(vote.updated(weights=weights.tolist()), ballots, rows)
+        return _predictions(vote.updated(weights=weights.tolist()), ballots, counted)
 
     optuna = None
     if allowed.sum() > 1:
@@ -150,7 +150,7 @@ def fit_vote(
         weights = step_towards(weights, np.array(likeliest.weights), predict, log_loss, seed).after
         optuna = step_towards(weights, search_weights(predict, metric, allowed, trials, seed), predict, metric, seed)
         weights = optuna.after
-    [final] = _with_weights(vote, [weights], rows, metric)
+    [final] = _with_weights(vote, [weights], counted, metric)
     return Fitted(final, optuna)
 
 

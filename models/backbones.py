@@ -34,6 +34,8 @@ FAMILIES = ("efficientnet", "convnext", "vit")
 SMALLEST_SIZE = 32
 # What comes before the first block, and the blocks of each stage.
 Split = tuple[nn.Module, list[list[nn.Module]]]
+# Arguments for `timm.create_model`.
+TimmOptions = dict[str, int | tuple[int, ...] | dict[str, torch.Tensor]]
 
 
 class Tokens(nn.Module):
@@ -70,7 +72,8 @@ class Backbone:
     def fixed_size(self) -> bool:
         return bool(self.pretrained_cfg.get("fixed_input_size"))
 
-    def create(self, pretrained: bool = False, state_dict: dict[str, Any] | None = None, **options: Any) -> Any:
+    def create(self, pretrained: bool = False, **options: Any) -> Any:
+        state_dict = options.pop("state_dict", None)
         name, overlay = self.name, {"state_dict": state_dict} if state_dict else {}
         if self.config:
             config = json.loads(self.config)
@@ -138,7 +141,7 @@ def load_backbone(
 
     `embed_at` is the depth of a member that pools only its last stage. At full depth that is the model's embedding.
     """
-    options: dict[str, Any] = {"img_size": size} if backbone.fixed_size else {}
+    options: TimmOptions = {"img_size": size} if backbone.fixed_size else {}
     outline = backbone.outline()
     if start is True and backbone.name.startswith(FOLDER_PREFIX):
         start = str(weights_in_folder(backbone.name))
@@ -202,7 +205,7 @@ SPLITTERS = {ConvNeXt: _split_convnext, EfficientNet: _split_efficientnet, Visio
 EMBEDDINGS = {ConvNeXt: ConvNextEmbedding, VisionTransformer: VitEmbedding}
 
 
-def _create(backbone: Backbone, start: bool | str, options: dict[str, Any]) -> Any:
+def _create(backbone: Backbone, start: bool | str, options: TimmOptions) -> Any:
     name = backbone.name
     try:
         if start is True and backbone.config:

@@ -9,7 +9,7 @@ from folds.splitting.names import SplitName
 from models.pixels import Images
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Split:
     """Which images each fold trains on, and which it scores. Both are masks of (fold, image)."""
 

@@ -1,5 +1,6 @@
 """How a top's weights move: AdamW with layer decay, a cosine schedule, gradient clipping and a moving average."""
 
+import logging
 import math
 from collections.abc import Callable
 from typing import TypedDict
@@ -13,6 +14,10 @@ from torch import nn
 from models.detector import Top
 from models.device import Device
 from models.settings import MemberSettings
+
+# timm warns of a backbone with one trainable depth and of a schedule of one step. Both are as they were asked for.
+for noisy in ("timm.optim._param_groups", "timm.scheduler.cosine_lr"):
+    logging.getLogger(noisy).setLevel(logging.ERROR)
 
 
 class Optimizer:

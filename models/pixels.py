@@ -64,6 +64,41 @@ class Preprocessing(NamedTuple):
 Shown = dict[Preprocessing, np.ndarray]
 
 
+class SquareCache(PixelCache):
+    """A degraded image is too large to keep. So the squares that later members will want are cut from it at once."""
+
+    later_tests: Collection[Preprocessing] = ()
+    later_draws: Mapping[Preprocessing, int] = {}
+
+    def expect(self, now: ResolvedMember, tests: Collection[Preprocessing], draws: Mapping[Preprocessing, int]) -> None:
+        """Keep only the squares of the member that trains `now`, and those that will be asked for again.
+
+        Those are the validation views for `tests`, and this many training views of each image for `draws`.
+        """
+        self.later_tests = tests
+        self.later_draws = draws
+        self.keep_only({Preprocessing.testing(now), Preprocessing.training(now), *tests, *draws})
+
+    def later_training(self, simulator: Simulator, epoch: int) -> list[Preprocessing]:
+        return [other for other, draws in self.later_draws.items() if epoch < draws and other.simulator == simulator]
+
+    def get_or_make(
+        self,
+        view: Hashable,
+        wanted: Collection[Preprocessing],
+        later: Collection[Preprocessing],
+        make: Callable[[Preprocessing], np.ndarray],
+    ) -> Shown:
+        cached = {each: squares for each in wanted if (squares := self.get(each, view)) is not None}
+        if len(cached) == len(wanted):
+            return cached
+        made = {each: make(each) for each in wanted}
+        for each in later:
+            if self.has_room(3 * each.size**2):
+                self.put(each, view, made[each] if each in made else make(each))
+        return made
+
+
 class Images:
     """While the caches have room, each image is degraded once for all members and folds.
 
@@ -83,9 +118,7 @@ class Images:
         self.seed = seed
         self.identities = identities or range(len(files))
         self.decoded = DecodedImages(files, equaliser, digests, memory // 2)
-        self.squares = PixelCache(memory // 2, disk)
-        self._later_tests: Collection[Preprocessing] = ()
-        self._later_draws: Mapping[Preprocessing, int] = {}
+        self.squares = SquareCache(memory // 2, disk)
         cv2.setNumThreads(0)  # or each of our threads would start one per core
 
     def __len__(self) -> int:
@@ -94,19 +127,10 @@ class Images:
     def rng(self, purpose: str, row: int, *draw: int) -> np.random.Generator:
         return seeded(self.seed, purpose, self.identities[row], *draw)
 
-    def expect(self, now: ResolvedMember, tests: Collection[Preprocessing], draws: Mapping[Preprocessing, int]) -> None:
-        """Cache only the squares of the member that trains `now`, and those that will be asked for again.
-
-        Those are the validation views for `tests`, and this many training views of each image for `draws`.
-        """
-        self._later_tests = tests
-        self._later_draws = draws
-        self.squares.keep_only({Preprocessing.testing(now), Preprocessing.training(now), *tests, *draws})
-
     def unshared(self) -> Self:
         """With the same decoded images and no squares: a timing must not find its views ready made."""
         images = copy.copy(self)
-        images.squares = PixelCache()
+        images.squares = SquareCache(0, 0)
         return images
 
     def for_testing(self, row: int, conditions: Sequence[str], wanted: Collection[Preprocessing]) -> list[Shown]:
@@ -125,7 +149,8 @@ class Images:
             return np.stack(preprocessing.view.for_testing(degraded, preprocessing.size))
 
         def show(condition: str) -> Shown:
-            return self._squares(row, condition, wanted, self._later_tests, functools.partial(degrade, condition), cut)
+            make = self._maker(row, functools.partial(degrade, condition), cut)
+            return self.squares.get_or_make((row, condition), wanted, self.squares.later_tests, make)
 
         return few_at_a_time(self.decoded.pixel_count(row), lambda: list(map(show, conditions)))
 
@@ -133,7 +158,7 @@ class Images:
         """A degraded square and, for paired training, a clean one."""
         wanted, simulator, epoch = Preprocessing.training(settings), settings.simulator, draw[0]
         progress = (epoch + 0.5) / settings.epochs if simulator.curriculum else 1
-        later = [other for other, draws in self._later_draws.items() if epoch < draws and other.simulator == simulator]
+        later = self.squares.later_training(simulator, epoch)
 
         def degrade(native: bool) -> np.ndarray:
             return simulator(self.decoded.equalised(row, native), self.rng("simulator", row, *draw), progress)
@@ -146,32 +171,15 @@ class Images:
             return np.stack([random_flip(square, rng) if preprocessing.flip else square for square in squares])
 
         def show() -> np.ndarray:
-            return self._squares(row, (draw, progress), [wanted], later, degrade, cut)[wanted]
+            return self.squares.get_or_make((row, draw, progress), [wanted], later, self._maker(row, degrade, cut))[
+                wanted
+            ]
 
         return few_at_a_time(self.decoded.pixel_count(row), show)
 
-    def _squares(
-        self,
-        row: int,
-        view: Hashable,
-        wanted: Collection[Preprocessing],
-        later: Collection[Preprocessing],
-        degrade: Callable[[bool], np.ndarray],
-        cut: Callable[[Preprocessing, np.ndarray], np.ndarray],
-    ) -> Shown:
-        """From the cache, or made now. A degraded image is too large to keep, so `later` squares are cut at once."""
-        key = row, view
-        cached = {each: squares for each in wanted if (squares := self.squares.get(each, key)) is not None}
-        if len(cached) == len(wanted):
-            return cached
+    def _maker(
+        self, row: int, degrade: Callable[[bool], np.ndarray], cut: Callable[[Preprocessing, np.ndarray], np.ndarray]
+    ) -> Callable[[Preprocessing], np.ndarray]:
+        """Degrades the image only once for all preprocessings. A large photo has a second copy, for native crops."""
         degraded = functools.cache(degrade)
-
-        @functools.cache
-        def make(preprocessing: Preprocessing) -> np.ndarray:
-            native = preprocessing.native and self.decoded.is_large(row)  # otherwise one image serves all
-            return cut(preprocessing, degraded(native))
-
-        for preprocessing in later:
-            if self.squares.has_room(3 * preprocessing.size**2):
-                self.squares.put(preprocessing, key, make(preprocessing))
-        return {preprocessing: make(preprocessing) for preprocessing in wanted}
+        return lambda preprocessing: cut(preprocessing, degraded(preprocessing.native and self.decoded.is_large(row)))

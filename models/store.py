@@ -6,6 +6,7 @@ a degradation's code) changes its key, and nothing else does. The store is only 
 
 import contextlib
 import hashlib
+import shutil
 import sqlite3
 import time
 import zlib
@@ -27,9 +28,11 @@ PATIENCE_SECONDS = 60
 DAMAGED = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
 # Roughly what an entry's keys and indexes add to the file.
 ENTRY_BYTES = 128
+# Bytes of the disk that the store leaves for the runs themselves.
+KEPT_FREE = 2 * 10**9
 
 
-@dataclass(frozen=True)
+@dataclass
 class FeatureStore:
     """An SQLite file of about `limit` bytes at most. Its transactions make it safe from kills and from other commands.
 
@@ -40,6 +43,7 @@ class FeatureStore:
     file: Path
     limit: int
     opened: float = field(default_factory=lambda: time.time())
+    is_blocked: bool = False  # by a command that holds the lock and does not go on
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         found = {}
@@ -65,7 +69,8 @@ class FeatureStore:
     def _make_room(self, database: sqlite3.Connection, wanted: int) -> int:
         """Returns the bytes that are then free."""
         pages, page_size = (database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "page_size"))
-        room, dropped = self.limit - pages * page_size, []
+        room = min(self.limit - pages * page_size, shutil.disk_usage(self.file.parent).free - KEPT_FREE)
+        dropped = []
         for key, size in database.execute("SELECT key, size FROM usage WHERE used < ? ORDER BY used", [self.opened]):
             if room >= wanted:
                 break
@@ -81,19 +86,20 @@ class FeatureStore:
         try:
             database = self._connect()
         except (OSError, sqlite3.Error) as error:
-            self._drop_if_damaged(error)
+            self._recover_from(error)
             database = sqlite3.connect(":memory:")
             database.executescript(SCHEMA)
         try:
             with contextlib.closing(database), database:
                 yield database
-        except sqlite3.Error as error:
-            self._drop_if_damaged(error)
+        except (OSError, sqlite3.Error) as error:
+            self._recover_from(error)
 
     def _connect(self) -> sqlite3.Connection:
         self.file.parent.mkdir(parents=True, exist_ok=True)
+        patience = 0 if self.is_blocked else PATIENCE_SECONDS
         with contextlib.ExitStack() as on_failure:
-            database = on_failure.enter_context(contextlib.closing(sqlite3.connect(self.file, PATIENCE_SECONDS)))
+            database = on_failure.enter_context(contextlib.closing(sqlite3.connect(self.file, patience)))
             if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'by_use'").fetchone():
                 database.executescript(SCHEMA)
             database.execute("PRAGMA synchronous = OFF")  # what a power cut damages is noticed, and computed again
@@ -101,8 +107,10 @@ class FeatureStore:
             on_failure.pop_all()
         return database
 
-    def _drop_if_damaged(self, error: Exception) -> None:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in DAMAGED:
+    def _recover_from(self, error: Exception) -> None:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        self.is_blocked |= code == sqlite3.SQLITE_BUSY
+        if code in DAMAGED:
             with contextlib.suppress(OSError):
                 self.file.unlink()
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -62,10 +63,15 @@ def allocate_table(folder: Path, room: int, rows: int, width: int) -> np.ndarray
 
 
 def feature_store(recipe: RunSettings) -> FeatureStore | None:
-    """The user's, which all runs share."""
+    """The user's. All runs share it, so a run may go without it but does not set its size."""
     file = user_folder("cache") / "features.sqlite"
-    limit = _limit(recipe.cache_disk, min(MOST_STORED, (free_disk(file) + file_size(file)) // 4))
-    return FeatureStore(file, limit) if limit else None
+    if text := os.environ.get("SYNTHVOTE_STORE_GB"):
+        if not re.fullmatch(r"\d+(\.\d+)?", text):
+            raise ValueError(f"SYNTHVOTE_STORE_GB is {text!r}; give a number of gigabytes, such as 20")
+        limit = round(float(text) * 1e9)
+    else:
+        limit = min(MOST_STORED, (free_disk(file) + file_size(file)) // 4)
+    return FeatureStore(file, limit) if limit and recipe.cache_disk != 0 else None
 
 
 def _limit(gigabytes: float | str, otherwise: int) -> int:

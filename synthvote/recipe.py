@@ -121,7 +121,10 @@ def upgrade_layer(layer: RecipeTable, name: str) -> RecipeTable:
     upgrade, names = dict(layer["upgrades"][name]), list(layer["upgrades"])
     if (parent := upgrade.pop("after", None)) not in [*layer["members"], *names[: names.index(name)]]:
         raise ValueError(f"upgrades.{name}.after must name a member or an earlier upgrade")
-    return _merge(upgrade_layer(layer, parent), upgrade)
+    merged = _merge(upgrade_layer(layer, parent), upgrade)
+    if upgrade.get("trainable"):  # a kind that was set for the frozen members is not for this one
+        merged.pop("kind", None)
+    return merged
 
 
 def check_recipe(layer: RecipeTable, source: object) -> Recipe:

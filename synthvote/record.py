@@ -18,6 +18,9 @@ FORMAT, OLDEST_FORMAT = 4, 3
 SecondFolds = Literal["unseen", "seen", "unknown"] | None
 # What seeds an image's views. All members of a run must agree on it, or their out-of-fold logits would not line up.
 ViewsFollow = Literal["pixels", "rows"]
+# How the members of built-in recipes have changed since format 3: those of `default`, and that of `frozen-clip`.
+DROPPED_SINCE_3 = {"validate_flips": False, "mixup": 0}
+ADDED_SINCE_3 = {"train_views": 4}
 
 
 class DataRecord(BaseModel):
@@ -67,10 +70,27 @@ class RunRecord(BaseModel):
         recipe = self.recipe.model_copy(update={"members": resolved})
         return self.updated(recipe=recipe, asked=self.asked | {"members": asked})
 
+    def was_asked_as(self, name: str, table: RecipeTable) -> bool:
+        """Whether the member was asked for with these keys. Naming a built-in recipe again must resume any run."""
+        before = self.asked["members"][name]
+        if self.views_follow == "rows" and (before == DROPPED_SINCE_3 | table or ADDED_SINCE_3 | before == table):
+            return True
+        return before == table
+
     def as_json(self) -> dict[str, Any]:
         """Without the entries that do not apply to this run."""
         content = self.model_dump(mode="json", exclude={key for key in ("bundle", "budget") if not getattr(self, key)})
         return {"format": FORMAT} | content | ({} if self.equaliser else {"equaliser": {}})
+
+
+class FoldHistory(BaseModel):
+    """A fold's `history.json`. `parameters` are the member's, over all folds. A ridge head's `epochs` are passes."""
+
+    device: str = ""
+    ranks: int = 1
+    seconds: float
+    parameters: int
+    epochs: list[dict[str, int | float]]
 
 
 def migrate(content: dict[str, Any]) -> dict[str, Any]:

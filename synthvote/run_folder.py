@@ -19,7 +19,7 @@ from filelock import FileLock
 from folds.splitting.names import OWN_FOLDS, SplitName
 from synthvote.drafts import clear_drafts
 from synthvote.files import digest, user_folder, write_json
-from synthvote.record import FORMAT, OLDEST_FORMAT, RunRecord, migrate
+from synthvote.record import FORMAT, OLDEST_FORMAT, FoldHistory, RunRecord, migrate
 
 # The top folders of a Google Drive, as Colab and Drive for desktop mount it.
 GOOGLE_DRIVE_FOLDERS = {"MyDrive", "My Drive", "Shareddrives", "Shared drives", ".shortcut-targets-by-id"}
@@ -161,18 +161,15 @@ class RunFolder:
         folders = self.member_folder(member).glob("fold*")
         return sorted(int(number) for folder in folders if (number := folder.name.removeprefix("fold")).isdecimal())
 
-    def history(self, member: str, fold: int) -> dict[str, Any]:
-        history = read_json(file := self.history_file(member, fold))
-        with reading(file):
-            if lacking := {"seconds", "parameters", "epochs"} - history.keys():
-                raise KeyError(lacking)
-        return history
+    def history(self, member: str, fold: int) -> FoldHistory:
+        with reading(file := self.history_file(member, fold)):
+            return FoldHistory.model_validate_json(file.read_bytes())
 
     def parameters(self, member: str) -> int:
-        return self.history(member, 0)["parameters"]
+        return self.history(member, 0).parameters
 
     def training_seconds(self, member: str) -> float:
-        return sum(self.history(member, fold)["seconds"] for fold in self.finished_folds(member))
+        return sum(self.history(member, fold).seconds for fold in self.finished_folds(member))
 
     def out_of_fold(self, member: str, fold: int, split: SplitName = OWN_FOLDS) -> dict[str, np.ndarray]:
         """Per validation view: its `row` of folds.csv, its `condition`, and `logits` averaged over flips."""

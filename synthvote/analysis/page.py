@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import jinja2
 import numpy as np
-from pydantic import BaseModel
 from scipy.special import expit, logit
 
 from ensemble.stability import SET_ASIDE, errors_left, spread
@@ -25,17 +24,6 @@ from synthvote.voting.validation import CrossFitted
 PAIRS_SHOWN, SETS_SHOWN = 5, 10
 # A longer table is unreadable, and `report/` has it whole.
 MOST_GENERATORS = 60
-
-
-class Epoch(BaseModel):
-    epoch: int
-    loss: float
-
-
-class TrainingCurve(BaseModel):
-    """The part of a fold's `history.json` that the report shows."""
-
-    epochs: list[Epoch]
 
 
 def render(run: RunFolder, tuned: TunedVote, pictures: Pictures) -> str:
@@ -126,11 +114,11 @@ def _stability_chart(saved: CrossFitted) -> Chart:
 
 
 def _training_charts(run: RunFolder, members: list[str]) -> Iterator[Chart]:
-    """One for each member that was trained in epochs."""
+    """A pass is an epoch, or one of a ridge solver's."""
     for member in members:
         lines = {}
         for fold in run.finished_folds(member):
-            if epochs := read_as(TrainingCurve, run.history_file(member, fold)).epochs:
-                lines[f"fold {fold}"] = [each.epoch for each in epochs], [each.loss for each in epochs]
+            if epochs := run.history(member, fold).epochs:
+                lines[f"fold {fold}"] = [each["epoch"] for each in epochs], [each["loss"] for each in epochs]
         if lines:
-            yield line_chart(f"{member}: training loss", "epoch", lines)
+            yield line_chart(f"{member}: training loss", "pass over the data", lines)

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from filelock import FileLock
@@ -21,6 +20,8 @@ from synthvote.files import staged, write_json, write_text
 from synthvote.run_folder import read_json
 
 COLUMNS = ["path", "label", "generator", "group", "source", "origin"]
+# One image that was taken: its columns, its file, its digest and its thumbnail.
+JournalRow = dict[str, str]
 # So that a source is read hardly further than its quota.
 AT_ONCE = 256
 
@@ -46,7 +47,7 @@ def build_corpus(file: Path, output: Path) -> None:
     work, table = output / ".building", output / "labels.csv"
     with FileLock(output / ".lock"):
         if not table.exists():
-            taken: list[dict[str, Any]] = []
+            taken: list[JournalRow] = []
             for number, source in enumerate(corpus.sources):
                 taken += _take(source, file.parent, (corpus.seed, number), work, {row["digest"] for row in taken})
             _finish(pd.DataFrame(taken), work, table)
@@ -64,9 +65,9 @@ def _read(file: Path) -> Corpus:
         raise ValueError(f"{file}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
 
 
-def _take(source: Source, home: Path, seed: tuple[int, int], work: Path, seen: set[str]) -> list[dict[str, Any]]:
+def _take(source: Source, home: Path, seed: tuple[int, int], work: Path, seen: set[str]) -> list[JournalRow]:
     """Each finished portion leaves a journal, and one that has its journal is not fetched again."""
-    taken: list[dict[str, Any]] = []
+    taken: list[JournalRow] = []
     for number, fetch in enumerate(portions(source, home, seed, pin=work / f"{seed[1]}.json")):
         journal = work / f"{seed[1]}-{number}.json"
         if not journal.exists():
@@ -81,7 +82,7 @@ def _take(source: Source, home: Path, seed: tuple[int, int], work: Path, seen: s
     return [row | {"source": source.name, "group": row["group"] and f"{seed[1]}:{row['group']}"} for row in taken]
 
 
-def _new_images(rows: pd.DataFrame, work: Path, seen: set[str]) -> Iterator[dict[str, Any]]:
+def _new_images(rows: pd.DataFrame, work: Path, seen: set[str]) -> Iterator[JournalRow]:
     for start in range(0, len(rows), AT_ONCE):
         part = rows[start : start + AT_ONCE].reset_index(drop=True)
         traits, unreadable = scan_readable(part["file"].tolist())

@@ -129,7 +129,7 @@ class Engine:
         return digest(ascii(inputs).encode())
 
     def use_feature_store(self, views: int) -> None:
-        """For a job of this many views, unless it would crowd out much of the store. A GPU is quicker without it."""
+        """For a job of this many views, unless it would crowd out much of the store. CUDA goes without it."""
         store = feature_store(self.record.recipe)
         size = views * sum(member.stored_bytes_per_view for member in self.members.values())
         if store and size <= store.limit // 2 and not self.device.is_cuda:

@@ -1,6 +1,5 @@
 """One member's folds, trained and saved in the run folder. Locks keep two processes from training the same one."""
 
-import json
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -18,13 +17,14 @@ from models.member import Member, Prepared, TrainedFold
 from models.members import member_class
 from models.pixels import Preprocessing
 from models.settings import ResolvedMember
+from models.store import FeatureStore
 from models.team import Team
 from models.training import DIVERGED
 from synthvote.console import duration, say
 from synthvote.drafts import clear_drafts, remove
 from synthvote.files import staged
-from synthvote.machine import allocate_table, feature_room, feature_store
-from synthvote.record import RunRecord
+from synthvote.machine import allocate_table, feature_room
+from synthvote.record import FoldHistory, RunRecord
 from synthvote.resuming import FoldKeeper
 from synthvote.run_folder import RunFolder
 from synthvote.tensor_files import write_tensors
@@ -41,6 +41,7 @@ class MemberTraining:
     record: RunRecord
     data: TrainingSet
     member: Member
+    store: FeatureStore | None
     prepared: Prepared = field(default_factory=Prepared)
 
     def train(self, folds: list[int], later: Sequence[ResolvedMember] = (), wait: bool = True) -> None:
@@ -57,7 +58,7 @@ class MemberTraining:
         with shared as is_ours:
             if not is_ours or team.broadcast(team.is_rank_zero and all(map(self._is_done, folds))):
                 return
-            self._prepare()
+            self._prepare(quiet=not team.is_rank_zero)
             if team.is_rank_zero or not member.folds_share_work:
                 self._train_folds(folds, wait)
         if len(self.run.finished_folds(member.name)) == self.record.recipe.folds:
@@ -75,7 +76,7 @@ class MemberTraining:
         for settings in [*later, own] if asks_again else later:
             preprocessing = Preprocessing.training(settings)
             draws[preprocessing] = max(member_class(settings).training_draws(settings), draws.get(preprocessing, 0))
-        self.data.images.expect(own, set(map(Preprocessing.testing, later)), draws)
+        self.data.images.squares.expect(own, set(map(Preprocessing.testing, later)), draws)
 
     def _settle(self) -> None:
         with self.run.lock(f"member.{self.member.name}"):
@@ -83,17 +84,19 @@ class MemberTraining:
             for abandoned in set(self._progress_folder.parent.glob("*")) - {self._progress_folder}:
                 shutil.rmtree(abandoned, ignore_errors=True)  # of other settings
             self.member.trunk_digest = settle_trunk(self.run, self.member)
-        if store := feature_store(self.record.recipe):
-            self.member.use_store(store)
+        if self.store:
+            self.member.use_store(self.store)
 
-    def _prepare(self) -> None:
+    def _prepare(self, quiet: bool) -> None:
         name, folder = self.member.name, self.run.scratch_folder
         room = feature_room(self.record.recipe, folder, self.data.images.squares.disk)
         self.prepared = done = self.member.prepare(self.data, lambda *shape: allocate_table(folder, room, *shape))
+        if quiet:
+            return
         if done.held:
             reused = f"; {min(done.reused, done.held):,} came from the feature store" if done.reused else ""
             say(f"{name}: features of {done.held:,} views in {duration(done.seconds)}{reused}")
-        if done.held < done.rows and self.member.device.team.is_rank_zero:
+        if done.held < done.rows:
             say(
                 f"{name}: {folder} had room for {done.held:,} of {done.rows:,} views. "
                 "The other features are computed again in every epoch, which is slow; fewer train_views need less"
@@ -136,20 +139,20 @@ class MemberTraining:
 
     def _save(self, fold: int, results: dict[SplitName, TrainedFold], seconds: float) -> None:
         run, member, name = self.run, self.member, self.member.name
-        history = {
-            "device": str(member.device),
-            "ranks": member.device.team.size,
-            "seconds": seconds,
-            "parameters": member.parameters(self.data.folds),
-            "epochs": results[OWN_FOLDS].history,
-        }
+        history = FoldHistory(
+            device=str(member.device),
+            ranks=member.device.team.size,
+            seconds=seconds,
+            parameters=member.parameters(self.data.folds),
+            epochs=results[OWN_FOLDS].history,
+        )
         with run.lock("plan"), staged_fold(run, name, fold) as draft:
             self._refuse_if_changed()
             tensors = member.save(results[OWN_FOLDS])
             write_tensors(draft / run.top_file(name, fold).name, tensors, {"trunk": self.member.trunk_digest})
             for split, result in results.items():
                 _save_logits(draft / run.logits_file(name, fold, split).name, result, self.data)
-            (draft / run.history_file(name, fold).name).write_text(json.dumps(history, indent=2))
+            (draft / run.history_file(name, fold).name).write_text(history.model_dump_json(indent=2))
         for split in results:
             self._snapshot_file(split, fold).unlink(missing_ok=True)
 

@@ -33,8 +33,6 @@ LIBRARIES = ("albumentations", "numpy", "opencv-python-headless", "optuna", "pil
 # About this many degraded views make the validation score's noise that of the images, not of the views.
 ENOUGH_VIEWS = 3000
 MOST_AUTO_VIEWS = 4
-# `default` had these keys when it wrote format 3. Naming that recipe again must still resume such a run.
-FORMAT_3_DEFAULT = {"validate_flips": False, "mixup": 0}
 
 
 @dataclass(frozen=True)
@@ -126,9 +124,7 @@ def _resolve(inputs: Inputs, side: int, settled: dict[str, ResolvedMember]) -> R
 def _kept_from(earlier: RunRecord, inputs: Inputs, trained: list[str]) -> Kept:
     """Members that are trained or planned stay as they were resolved, unless they are now asked for with other keys."""
     ledger, asked = earlier.ledger(), inputs.asked["members"]
-    before = earlier.asked["members"]
-    dropped = FORMAT_3_DEFAULT if earlier.views_follow == "rows" else {}
-    unchanged = [name for name in [*trained, *ledger.planned] if before[name] in (asked[name], dropped | asked[name])]
+    unchanged = [name for name in [*trained, *ledger.planned] if earlier.was_asked_as(name, asked[name])]
     ledger.planned = {name: seconds for name, seconds in ledger.planned.items() if name in unchanged}
     members = {name: ResolvedMember.model_validate(earlier.recipe.members[name]) for name in unchanged}
     return Kept(members, ledger if earlier.budget else None)

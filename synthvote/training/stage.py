@@ -14,12 +14,13 @@ from models.dataset import TrainingSet
 from models.device import Device, choose_device
 from models.members import member_class
 from models.pixels import Images, identities_of
+from models.store import FeatureStore
 from models.team import ALONE, Team
 from synthvote import cluster
 from synthvote.console import describe_member, say
 from synthvote.data.audit import flagged, summary
 from synthvote.files import file_stamp
-from synthvote.machine import pixel_room
+from synthvote.machine import feature_store, pixel_room
 from synthvote.run_folder import RunFolder
 from synthvote.training.folding import named_splits
 from synthvote.training.member import MemberTraining
@@ -35,11 +36,12 @@ class Job:
     plan: Plan
     data: TrainingSet
     device: Device
+    store: FeatureStore | None
 
     def training(self, name: str, team: Team = ALONE) -> MemberTraining:
         settings = self.plan.members[name]
         member = member_class(settings).build(name, settings, self.data, replace(self.device, team=team))
-        return MemberTraining(self.run, self.plan.record, self.data, member)
+        return MemberTraining(self.run, self.plan.record, self.data, member, self.store)
 
 
 def start_job(run: RunFolder, request: Request, check: Callable[[Plan], None]) -> Job:
@@ -54,7 +56,8 @@ def start_job(run: RunFolder, request: Request, check: Callable[[Plan], None]) -
     if everyone.is_rank_zero:
         _describe(plan)
         say(f"Device: {device}; {everyone.size} ranks" if everyone.size > 1 else f"Device: {device}")
-    return Job(run, plan, _training_set(plan), replace(device, graphs=device.is_cuda and plan.recipe.cuda_graphs))
+    device = replace(device, graphs=device.is_cuda and plan.recipe.cuda_graphs)
+    return Job(run, plan, _training_set(plan), device, feature_store(plan.recipe))
 
 
 def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lambda plan: None) -> None:

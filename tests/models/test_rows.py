@@ -9,6 +9,7 @@ from models.device import choose_device
 from models.feature_rows import FeatureRows
 from models.members import member_class, resolve
 from models.pixels import Images
+from models.ridge import solve_ridge
 from models.settings import MemberSettings
 
 COUNT = 24
@@ -77,3 +78,16 @@ def test_soft_targets_give_softer_logits(files, keys):
         for sure in (1, 0.6)
     )
     assert 0 < soft < 0.6 * hard
+
+
+def test_a_penalty_is_judged_on_whole_groups_that_its_fit_never_saw(files, monkeypatch):
+    given, data = [], training_set(files)
+    monkeypatch.setattr("models.members.ridge.solve_ridge", lambda *each: given.extend(each[2]) or solve_ridge(*each))
+    lead_of_true_class(data, {"mixup": 2})
+    rows = FeatureRows(data, settings_of(mixup=2))
+    for fold, weights in enumerate(given):
+        inner, judging = (
+            {*rows.images[each > 0], *rows.partners[each > 0]} for each in (weights.inner, weights.judging)
+        )
+        assert inner and judging and not inner & judging
+        assert all(image % 3 != fold for image in inner | judging)

@@ -48,7 +48,9 @@ def test_members_and_folds_of_any_size_decode_and_degrade_once(cli, detection, t
     monkeypatch.setattr(Simulator, "__call__", lambda *arguments: degraded.append(1) or simulate(*arguments))
     cli("train", detection, "--run", tmp_path / "run", "--recipe", tiny, "--set", "members.vit.size=48")
     assert len(set(decoded)) == 60 and len(decoded) < 90  # two threads may want one image at the same moment
-    assert 60 * 2 < len(degraded) <= 60 * 3  # images times epochs, and not times folds and members too
+    assert (
+        60 * 2 < len(degraded) < 60 * 3.3
+    )  # images times epochs, not times folds and members; MixUp partners may race
 
 
 @pytest.mark.parametrize("limits", [["cache_memory=0"], ["cache_memory=0.0002", "cache_disk=0.0009"]])

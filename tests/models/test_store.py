@@ -130,9 +130,10 @@ def test_whatever_changes_a_feature_computes_it_anew(train, key):
 def test_a_store_that_is_off_small_or_unwritable_gives_the_same_logits(train, tmp_path, monkeypatch):
     wanted = logits(train()[1])
     (tmp_path / "file").touch()
-    for home, limit in [("off", 0), ("small", 0.0003), ("file/home", '"auto"')]:
+    for home, limit in [("off", "0"), ("small", "0.0003"), ("file/home", "")]:
         monkeypatch.setenv("SYNTHVOTE_HOME", str(tmp_path / home))
-        assert logits(train("--set", f"cache_disk={limit}")[1]) == pytest.approx(wanted, abs=0.01 * float(wanted.std()))
+        monkeypatch.setenv("SYNTHVOTE_STORE_GB", limit)
+        assert logits(train()[1]) == pytest.approx(wanted, abs=0.01 * float(wanted.std()))
     assert not list((tmp_path / "off").rglob("*.sqlite"))
 
 
@@ -142,8 +143,25 @@ def test_test_images_are_computed_once_for_all_runs(cli, train, detection, tmp_p
     computed = []
     for run in [train()[1], train("--set", "penalty=0.1")[1]]:
         train.counts.clear()
-        cli("infer", detection / "test", "--run", run.path)
+        cli("infer", detection / "test", "--run", run.path, "--output", run.path / "submission.json")
         computed.append(sum(train.counts) - 1)
     assert computed == [32, 0]
     stored = pd.DataFrame(json.loads((run.path / "submission.json").read_text()))["pred"]
     assert stored.tolist() == pytest.approx(synthvote.load(run.path).predict(detection / "test")["pred"], abs=1e-5)
+
+
+def test_members_do_not_push_each_other_out_of_a_small_store(train, tmp_path, monkeypatch):
+    with (tmp_path / "recipe.toml").open("a") as recipe:
+        recipe.write('[members.larger]\nbackbone = "test_convnext"\npretrained = false\nsize = 40\n')
+    first = train()[0]
+    store = tmp_path / "home/cache/features.sqlite"
+    monkeypatch.setenv("SYNTHVOTE_STORE_GB", f"{0.7e-9 * store.stat().st_size:.9f}")
+    store.unlink()
+    train()
+    assert train()[0] < 0.6 * first
+
+
+def test_the_store_leaves_room_on_the_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr("models.store.KEPT_FREE", 2 * shutil.disk_usage(tmp_path).total)
+    (store := FeatureStore(tmp_path / "store", 10**9)).put(entries(1))
+    assert not store.get([b"1"])

@@ -22,7 +22,8 @@ from synthvote.voting.scores import voters_by_fold
 RECIPE = """
 folds = 2
 trials = 2
-validation_views = 1
+validation_views = 3
+validate_flips = false
 pretrained = false
 correlations = false
 epochs = 2
@@ -73,13 +74,13 @@ def machine(monkeypatch, tmp_path):
     def time(costs, name, settings):
         costs.speeds.setdefault(name, {})[settings.size] = speed_of(settings)
 
-    def train(training, *rest):
+    def train(training, *rest, **options):
         member = training.member
         if member.name == machine.dies_at:
             raise machine.dies_of("it failed")
         time(costs := Costs(training.data, member.device, 0), member.name, member.settings)
         machine.now += costs.seconds(member.name, member.settings) * machine.slowdown.get(member.name, 1)
-        train_member(training, *rest)
+        train_member(training, *rest, **options)
         machine.trained.append(member.name)
 
     monkeypatch.setattr(Costs, "time", time)
@@ -293,7 +294,10 @@ def test_anything_else_is_wrong_usage(cli, command, text):
     assert "20m" in cli(*command, f"--budget={text}", status=2).err
 
 
-def test_the_real_machine_is_timed_for_frozen_and_fine_tuned_members(cli, detection, tiny, tmp_path):
-    cli("run", detection, "--run", tmp_path / "run", "--recipe", tiny, "--budget", "10h")
+def test_the_real_machine_is_timed_for_every_kind_of_member(cli, detection, tiny, tmp_path):
+    recipe = tmp_path / "kinds.toml"
+    recipe.write_text(f'{tiny.read_text()}[members.ridge]\nbackbone = "test_vit"\nepochs = "auto"\nbatch_size = "auto"')
+    cli("run", detection, "--run", tmp_path / "run", "--recipe", recipe, "--budget", "10m")
+    assert {each["kind"] for each in saved(tmp_path)["recipe"]["members"].values()} == {"ridge", "frozen", "fine_tuned"}
     assert all(seconds > 0 for seconds in saved(tmp_path)["budget"]["planned"].values())
     assert saved(tmp_path, "score.json")["final_score"] > 0.9

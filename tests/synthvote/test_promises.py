@@ -26,7 +26,7 @@ def train(attribution, tmp_path_factory):
 
     def train(recipe, **changes):
         if (key := (recipe, str(changes))) not in runs:
-            settings = TINY | {"trials": 2} | ({"epochs": 1} if recipe == "classic" else {}) | changes
+            settings = TINY | {"trials": 2} | ({"epochs": 4, "head_lr": 1e-2} if recipe == "classic" else {}) | changes
             runs[key] = RunFolder(tmp_path_factory.mktemp("promise"))
             synthvote.Run(runs[key].path).train(attribution, recipe, settings=settings, backbones="convnext")
         return runs[key]
@@ -79,7 +79,7 @@ def test_default_solves_its_heads_unless_a_key_asks_for_gradients(train):
     def kind(**changes):
         return json.loads(train("default", **changes).record_file.read_text())["recipe"]["members"]["convnext"]["kind"]
 
-    assert (kind(), kind(epochs=1)) == ("ridge", "frozen")
+    assert (kind(), kind(epochs=1), kind(kind="frozen")) == ("ridge", "frozen", "frozen")
     with pytest.raises(ValueError, match="takes no `epochs`"):
         train("default", epochs=1, kind="ridge")
     with pytest.raises(ValueError, match="`penalty` is for a ridge head"):

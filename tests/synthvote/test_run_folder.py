@@ -28,15 +28,14 @@ def test_a_finished_fold_is_never_trained_again_even_if_the_data_moved(cli, dete
 def test_folds_trained_one_by_one_equal_those_of_one_command(cli, detection, detection_run, tiny, tmp_path):
     run = tmp_path / "run"
     cli("train", detection, "--run", run, "--recipe", tiny, "--fold", 2)
-    (features,) = run.rglob("*.npy")
-    features.rename(features.with_name(".killed.partial"))
+    (run / "members/convnext/.killed.partial").touch()
     cli("train", detection, "--run", run, "--backbone", "convnext")
     assert "efficientnet, vit" in cli("tune", "--run", run).out
     assert members_of(run) == ["convnext"]
     cli("train", detection, "--run", run)
     for file in detection_run.rglob("oof.npz"):
         assert np.array_equal(np.load(file)["logits"], np.load(run / file.relative_to(detection_run))["logits"])
-    assert not [*run.rglob("*.npy"), *run.rglob("*.partial")]
+    assert not list(run.rglob("*.partial"))
 
 
 def test_a_new_member_joins_with_its_own_settings_and_the_vote_notices(cli, detection, detection_run, tmp_path):

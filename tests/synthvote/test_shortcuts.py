@@ -64,9 +64,8 @@ def test_as_given_views_are_what_inference_sees_and_train_nothing(cli, refused, 
     engine, saved = synthvote.load(run.path).engine, run.out_of_fold("convnext", 0)
     engine.members[0].tops = engine.members[0].tops[:1]
     given = saved["condition"] == "given:clean"
-    logits = engine.score_all([run.image_files(run.record())[row] for row in saved["row"][given]], explain=True)[
-        :, 0, 0
-    ]
+    files = run.image_files(run.record())
+    logits = engine.score_all([files[row] for row in saved["row"][given]], explain=True)[:, 0, 0]
     assert logits == pytest.approx(saved["logits"][given], abs=0.01)
     refused("train", data, "--run", run.path, "--keep-shortcuts", saying=["shortcuts = equalise, not keep"])
 
