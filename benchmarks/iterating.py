@@ -7,6 +7,7 @@ DLMMDD has `Data/training.csv`, `Data/test.csv` and `solution.csv`. Every run al
 
 import argparse
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,7 +28,9 @@ def changes(data: Path, work: Path) -> Iterator[tuple[str, list[object]]]:
     yield f"{MENDED} labels mended", [work / "mended.csv"]
 
     added = pd.read_csv(data / "Data/test.csv").merge(pd.read_csv(data / "solution.csv"))[:ADDED]
-    added = added.assign(ID=-1 - added.index, y=added["TARGET"], path=[data.resolve() / p for p in added["path"]])
+    # Copied, since images in a test folder are left out of training.
+    copies = [shutil.copy(data / path, work.resolve()) for path in added["path"]]
+    added = added.assign(ID=table["ID"].max() + 1 + added.index, y=added["TARGET"], path=copies)
     pd.concat([table, added])[table.columns].to_csv(work / "added.csv", index=False)
     yield f"{ADDED} images added", [work / "added.csv"]
 
