@@ -50,7 +50,7 @@ after = "sharp"
 trainable = 1
 """
 FAMILIES = ["convnext", "vit", "efficientnet"]
-SECONDS_AT_64 = {"test_convnext": 0.2, "test_vit": 0.4, "test_efficientnet": 0.1}
+SECONDS_AT_64 = {"test_convnext": 0.2, "test_vit": 0.4, "test_efficientnet": 0.1, "test_resnet": 0.1}
 
 
 def speed_of(settings):
