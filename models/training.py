@@ -52,9 +52,13 @@ class Samples:
 
         MixUp then blends targets and weights in one go, and a parent of weight 0 adds nothing to a blend's target.
         """
-        smoothing = self.smoothing[batch, None]
-        smoothed = self.targets[batch] * (1 - smoothing) + smoothing / self.targets.shape[1]
+        smoothed = smooth_labels(self.targets[batch], self.smoothing[batch])
         return (smoothed * self.weights[batch, None]).astype(np.float32)
+
+
+def smooth_labels(targets: np.ndarray, smoothing: np.ndarray) -> np.ndarray:
+    """Spread each row's share `smoothing` evenly over the classes."""
+    return targets * (1 - smoothing[:, None]) + smoothing[:, None] / targets.shape[1]
 
 
 def fit(

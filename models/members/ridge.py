@@ -16,7 +16,7 @@ from models.settings import MemberSettings, ResolvedMember
 from models.snapshots import History, Keeper
 from models.standardised import Standardised
 from models.timing import Tick, seconds_per_tick
-from models.training import SURE_LOGIT
+from models.training import SURE_LOGIT, smooth_labels
 
 # Rows are read this many at a time. On a CPU they then stay in its cache for both of a pass's products.
 CHUNK_ROWS, GPU_CHUNK_ROWS = 128, 2048
@@ -60,8 +60,7 @@ class RidgeMember(FeatureMember):
     def _solve(self, data: TrainingSet, split: Split) -> list[Head]:
         rows, upload = self.features.rows, self.device.upload
         targets, weights = rows.targets_and_weights()
-        smoothing = rows.smoothing()[:, None]
-        smoothed = ((1 - smoothing) * targets + smoothing / data.classes).astype(np.float32)
+        smoothed = smooth_labels(targets, rows.smoothing()).astype(np.float32)
 
         def weights_of(fold: int) -> FoldWeights:
             trained = _even_classes(targets, weights * rows.within(split.trained[fold]))

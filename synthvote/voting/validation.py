@@ -73,13 +73,9 @@ class SavedLogits:
         return {key: np.concatenate([part[key] for part in parts]) for key in ("row", "condition", "logits")}
 
 
-def saved_views(run: RunFolder, members: list[str], split: SplitName = OWN_FOLDS) -> SavedViews:
-    """For a single look at a run whose record the caller does not hold."""
-    return SavedLogits(run, run.record()).views(members, split)
-
-
 def out_of_fold(run: RunFolder, members: list[str]) -> OutOfFold:
-    return saved_views(run, members).rows
+    """For a single look at a run whose record the caller does not hold."""
+    return SavedLogits(run, run.record()).views(members).rows
 
 
 @dataclass(frozen=True)
