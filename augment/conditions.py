@@ -1,5 +1,6 @@
 """Named test conditions. Each applies to the whole image at its own size, before a model's resize."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -42,14 +43,22 @@ STABILITY = "jpeg_50", "blur_1", "resize_0.5", "centre_crop"
 SUITES = {"challenge": list(CHALLENGE), "chains": list(CHAINS)}
 
 
-def draw_conditions(identities: Sequence[int], suite: str, views: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def usual_suite(detection: bool) -> str:
+    return "challenge" if detection else "chains"
+
+
+def draw_conditions(identities: Sequence[int], suite: str, views: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The image and condition of each validation view: every image clean, and under `views` of the suite.
 
-    An image's conditions follow from its identity alone, so they stay as they are when other rows or labels change.
+    Below 1, `views` is the share of the images that get one. An image's conditions follow from its identity alone,
+    so they stay as they are when other rows or labels change.
     """
-    count = len(SUITES[suite])
-    turns = [np.random.default_rng([seed, identity]).permutation(count)[:views] for identity in identities]
-    return _with_clean_views(np.array(SUITES[suite])[np.array(turns)])
+    rngs = [np.random.default_rng([seed, identity]) for identity in identities]
+    turns = [rng.permutation(len(SUITES[suite]))[: math.ceil(views)] for rng in rngs]
+    images, conditions = _with_clean_views(np.array(SUITES[suite])[np.array(turns)])
+    is_degraded = np.array([rng.random() < views for rng in rngs])
+    kept = (conditions == CLEAN) | is_degraded[images]
+    return images[kept], conditions[kept]
 
 
 def rotate_conditions(labels: np.ndarray, suite: str, views: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

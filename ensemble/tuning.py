@@ -73,7 +73,7 @@ def tune(
 
     `voters` says, by fold and member, who may take part in that vote; by default all do.
     Folds that hold whole generators differ in their class shares, and need one `prior` to score on one scale.
-    The predictions are for `rows`, or for `scored`: other views of the same images, in the same folds.
+    The predictions are for `rows`, or for `scored`: other views or images, in the same folds.
     """
     scored = rows if scored is None else scored
     members = len(rows.logits)
@@ -81,7 +81,7 @@ def tune(
     tuned: dict[int, Vote] = {}
     equal: dict[int, Vote] = {}
     alone: dict[int, list[Vote]] = {}
-    for fold in tqdm(np.unique(rows.fold), desc="tuning", leave=False):
+    for fold in tqdm(np.union1d(rows.fold, scored.fold), desc="tuning", leave=False):
         others = rows[rows.fold != fold]
         allowed = np.array(voters[fold]) if voters else everyone
         tuned[fold] = fit_vote(others, metric, on, trials, seed, allowed, prior).vote

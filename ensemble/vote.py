@@ -87,6 +87,15 @@ class Vote(Record):
         even = [1 / classes] * classes
         return cls(weights=[1 / members] * members, temperatures=[1] * members, prior=even, thresholds=even)
 
+    def of_members(self, places: Sequence[int]) -> Self:
+        """The vote among only these. If none of them has any weight, they have equal ones."""
+        weights = [self.weights[place] for place in places]
+        return self.updated(
+            weights=weights if any(weights) else [1 / len(places)] * len(places),
+            temperatures=[self.temperatures[place] for place in places],
+            corrections=self.corrections and [self.corrections[place] for place in places],
+        )
+
     def __call__(self, logits: np.ndarray) -> Answers:
         """The exact vote's answers, from logits of (member, row, class)."""
         return self.answer(self.combine(logits))

@@ -15,6 +15,7 @@ from folds.classes import Classes
 from folds.images.scan import Scan, Unreadable, scan_readable
 from folds.manifest import NO_HINTS, Hints
 from folds.readers.source import list_labelled
+from folds.split_names import Split
 from folds.splitting.splits import link
 from folds.words import label_key
 
@@ -23,7 +24,8 @@ from folds.words import label_key
 class Dataset:
     """`rows` has a manifest's columns and the scan's traits. Its paths start from `root`.
 
-    `copy` numbers the copies of one picture, and `group` all that must share a fold.
+    `copy` numbers the copies of one picture, and `group` all that must share a fold; `group_name` is the source's
+    own word for a group. Validated rows come before any that were added.
     `evidence` says how it is known which classes are AI, and `notes` what was left out.
     """
 
@@ -51,6 +53,7 @@ class Dataset:
                 ("generators", "generator"),
                 ("groups", "group"),
                 ("folds", "fold"),
+                ("roles", "role"),
             ]
         }
 
@@ -71,6 +74,10 @@ class Dataset:
 
     def without(self, index: pd.Index, *notes: str) -> "Dataset":
         return replace(self, rows=self.rows.drop(index).reset_index(drop=True), notes=[*self.notes, *notes])
+
+    def only(self, *roles: str) -> "Dataset":
+        """The rows keep their numbers."""
+        return replace(self, rows=self.rows[self.rows["role"].isin(roles)])
 
     def with_every_class(self) -> "Dataset":
         if lost := [label for label in self.classes.labels if not (self.rows["label"] == label).any()]:
@@ -95,9 +102,11 @@ def read_training_set(
     return _scanned(understood, skip_unreadable, scan).with_every_class()
 
 
-def read_test_set(source: Path, classes: Classes, hints: Hints, skip_unreadable: bool, scan: Scan) -> Dataset:
+def read_other_set(
+    source: Path, split: Split, classes: Classes, hints: Hints, skip_unreadable: bool, scan: Scan
+) -> Dataset:
     """A labelled set in the terms of a trained run's classes."""
-    return _scanned(understand_as(list_labelled(source, "test", hints), classes, hints), skip_unreadable, scan)
+    return _scanned(understand_as(list_labelled(source, split, hints), classes, hints), skip_unreadable, scan)
 
 
 def _scanned(understood: Understanding, skip_unreadable: bool, scan: Scan) -> Dataset:
@@ -111,7 +120,7 @@ def _scanned(understood: Understanding, skip_unreadable: bool, scan: Scan) -> Da
     return Dataset(
         source=manifest.source,
         root=manifest.root,
-        rows=rows.assign(copy=copies, group=link((copies + 1).tolist(), rows["group"])),
+        rows=rows.assign(copy=copies, group_name=rows["group"], group=link((copies + 1).tolist(), rows["group"])),
         classes=understood.classes,
         evidence=understood.evidence,
         grouped_by=manifest.grouped_by,

@@ -10,6 +10,11 @@ import pandas as pd
 from folds.messages import legible, some
 
 Task = Literal["detection", "attribution"]
+# A row is scored out of fold; or only trained on; or labelled and from the test's sources; or in a labelled test set.
+Role = Literal["validated", "extra", "test_like", "test"]
+VALIDATED: Role = "validated"
+EXTRA: Role = "extra"
+TEST_LIKE: Role = "test_like"
 # What `--column ROLE=NAME` can name.
 ROLES = "path", "id", "label", "generator", "fold", "split"
 # In place of a column's name: there is no such column; the labels are the folders' names.
@@ -74,7 +79,7 @@ class Manifest:
     """One row per image: its `id`, its `path` as the user knows it, and its `file`, which is `root / path`.
 
     A labelled source adds `label`, `generator`, `group` and `fold`, which are text and blank if unknown, a `weight`,
-    and a `role`: `validated` or `test`.
+    and a `role`.
 
     Readers only gather. `label` comes from the first of `label_columns`, or from the folders if there is none, and
     what it means is left to `folds.check`. `notes` say what was left out, and why.

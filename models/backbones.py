@@ -16,8 +16,9 @@ from timm.models import ConvNeXt, EfficientNet, Eva, VisionTransformer
 from torch import nn
 
 from folds.messages import first_sentence
-from models.checkpoints import read_checkpoint
+from models.checkpoints import checkpoint_file, read_checkpoint
 from models.embedding import ConvNextEmbedding, VitEmbedding
+from models.encoders import PUBLISHED_WEIGHTS
 from models.pooling import Tap
 from models.sources import (
     FOLDER_PREFIX,
@@ -126,6 +127,9 @@ def fetch_weights(name: str) -> None:
     """Download timm's weights, unless they are at hand."""
     if name.startswith(FOLDER_PREFIX):
         return
+    if name in PUBLISHED_WEIGHTS:
+        checkpoint_file(PUBLISHED_WEIGHTS[name])
+        return
     backbone = Backbone.named(name)
     source = name.removeprefix(HUB_PREFIX) if is_external(name) else backbone.pretrained_cfg.get("hf_hub_id", "")
     repository, _, revision = source.partition("@")
@@ -145,6 +149,8 @@ def load_backbone(
     outline = backbone.outline()
     if start is True and backbone.name.startswith(FOLDER_PREFIX):
         start = str(weights_in_folder(backbone.name))
+    if start is True:
+        start = PUBLISHED_WEIGHTS.get(backbone.name, True)
     if isinstance(start, str):
         options |= {"num_classes": 0, "state_dict": read_checkpoint(start, outline)}
     stages: list[Stage] | Unsplit

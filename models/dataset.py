@@ -29,7 +29,10 @@ class Split:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """`splits` starts with the run's own folds. Any other only measures, and its models are not kept."""
+    """`splits` starts with the run's own folds. Any other only measures, and its models are not kept.
+
+    Within each fold's training rows, a member chooses its settings on the folds of `tuning`, if that is given.
+    """
 
     images: Images
     targets: np.ndarray  # (image, class); each row sums to 1, and may be soft
@@ -39,6 +42,8 @@ class TrainingSet:
     view_images: np.ndarray  # for each validation view, its image
     view_conditions: np.ndarray  # and the name of its condition
     side: int | None = None  # of a typical image as it is stored
+    tuning: Split | None = None
+    test_like: np.ndarray | None = None  # a mask of the images that come from the test's own sources
 
     @property
     def labels(self) -> np.ndarray:

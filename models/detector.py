@@ -112,17 +112,18 @@ def _cut(backbone: list[Stage] | Unsplit, settings: ResolvedMember) -> tuple[lis
     depth = available if settings.depth == "all" else min(settings.depth, available)
     frozen = 0 if settings.trainable == "all" else max(0, depth - settings.trainable)
     pooling = Pooling(settings.pooling, settings.correlations)
+    first_pooled = min(settings.from_depth, depth) if settings.pooling == "depths" else depth
     if isinstance(backbone, Unsplit):
-        backbone.pooling = pooling
+        backbone.pooling, backbone.first_pooled = pooling, first_pooled
         backbone.keep(depth, frozen, settings.size)
         if settings.checkpointing:
             backbone.use_checkpointing()
         return ([], [backbone]) if settings.trainable else ([backbone], [])
     for number, stage in enumerate(backbone, 1):
-        stage.pooling = pooling if settings.pooling == "depths" or number == depth else Pooling("none")
+        stage.pooling = pooling if number >= first_pooled else Pooling("none")
         stage.checkpointing = settings.checkpointing
         for tap in stage.taps:
-            tap.listening = settings.inner and settings.pooling == "depths" and number <= frozen
+            tap.listening = settings.inner and settings.pooling == "depths" and first_pooled <= number <= frozen
     return [*backbone[:frozen]], [*backbone[frozen:depth]]
 
 

@@ -62,7 +62,7 @@ class Device:
         return torch.autocast(self.target.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def place(self, module: Module) -> Module:
-        if self.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        if self.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512":
             for layer in module.modules():
                 if type(layer) is nn.Linear:
                     layer.__class__ = PointwiseLinear

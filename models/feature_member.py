@@ -13,6 +13,7 @@ from models.dataset import Split, TrainingSet
 from models.detector import Top
 from models.feature_rows import FeatureRows, count_rows
 from models.features import FeatureTable
+from models.likeness import Likeness
 from models.member import Allocate, Member, Prepared, TrainedFold
 from models.pixels import seeded
 from models.settings import MemberSettings, ResolvedMember
@@ -23,6 +24,7 @@ from models.timing import Speed, Tick, seconds_per_tick
 TRAIN_VIEWS = 4
 # Mirrored validation views train the other folds, and do so as well as this many simulated views of each image.
 VIEWS_THAT_MIRRORS_REPLACE = 3
+LIKENESS_ROWS = 1500
 
 
 class FeatureMember(Member):
@@ -116,19 +118,37 @@ class FeatureMember(Member):
         width = self.untrained.features
         self.features = FeatureTable(rows, width, lambda squares: self._embed(squares, np.float16), self.device)
 
+    def fit_likeness(self, data: TrainingSet) -> Likeness:
+        """On the first fold's training rows, so that its scored ones can set the limit."""
+        rows, split, rng = self.features.rows, data.splits[0], seeded(data.images.seed, "likeness")
+        unblended = rows.shares == 1
+        samples = [
+            rng.permutation(np.flatnonzero(rows.within(images) & unblended))[:LIKENESS_ROWS]
+            for images in (split.trained[0], split.scored[0])
+        ]
+        return Likeness.fitted(*(self.features[np.sort(sample)].cpu() for sample in samples))
+
+    def sketches(self, likeness: Likeness, views: np.ndarray) -> np.ndarray:
+        batches = np.array_split(self.features.rows.of_views(views)[:, 0], len(views) // 256 + 1)
+        return torch.cat([likeness.sketch(self.features[batch].cpu()) for batch in batches]).numpy()
+
     @torch.no_grad()
-    def _square_logits(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
+    def _square_outputs(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
         if not self.stored:
-            return super()._square_logits(squares)
-        logits = []
-        for batch in in_batches(squares, self.batcher.size):
-            features = self.device.upload(self._embed(batch, np.float32))
-            logits.append(torch.stack([top.classify(features) for top in self.tops]).mean(0))
-        return torch.cat(logits)
+            return self.batcher(lambda pixels: self._outputs(self._features(pixels)), squares)
+        batches = in_batches(squares, self.batcher.size)
+        return torch.cat([self._outputs(self.device.upload(self._embed(batch, np.float32))) for batch in batches])
+
+    def _features(self, pixels: torch.Tensor) -> torch.Tensor:
+        return torch.cat(self.trunk(pixels)[1], 1)
+
+    def _outputs(self, features: torch.Tensor) -> torch.Tensor:
+        logits = torch.stack([top.classify(features) for top in self.tops]).mean(0)
+        return logits if self.likeness is None else torch.cat([logits, self.likeness.sketch(features)], 1)
 
     def _embed(self, squares: Sequence[np.ndarray], dtype: type) -> np.ndarray:
         def compute(squares: Sequence[np.ndarray]) -> np.ndarray:
-            features = self.batcher(lambda pixels: torch.cat(self.trunk(pixels)[1], 1), squares)
+            features = self.batcher(self._features, squares)
             return features.to(getattr(torch, np.dtype(dtype).name)).cpu().numpy()
 
         return self.stored.get_or_compute(squares, dtype, compute) if self.stored else compute(squares)

@@ -49,11 +49,11 @@ class FeatureRows:
         """The rows of these validation views, as (view, showing)."""
         return views[:, None] * self.settings.showings + np.arange(self.settings.showings)
 
-    def targets_and_weights(self) -> tuple[np.ndarray, np.ndarray]:
+    def targets_and_weights(self, emphasis: np.ndarray | float = 1) -> tuple[np.ndarray, np.ndarray]:
         """Each parent teaches its class in proportion to its share of the pixels and its own weight."""
-        data = self.data
-        own = self.shares * data.weights[self.images]
-        partners = (1 - self.shares) * data.weights[self.partners]
+        data, image_weights = self.data, self.data.weights * emphasis
+        own = self.shares * image_weights[self.images]
+        partners = (1 - self.shares) * image_weights[self.partners]
         weights = own + partners
         own_part = np.divide(own, weights, out=np.ones(len(self)), where=weights > 0)[:, None]
         targets = own_part * data.targets[self.images] + (1 - own_part) * data.targets[self.partners]

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from models.dataset import Split, TrainingSet
 from models.detector import Top, Trunk, blank_detector, build_detector, count_parameters
 from models.device import Device
 from models.inference import Batcher
+from models.likeness import Likeness
 from models.pixels import Preprocessing, Shown, seeded
 from models.settings import MemberSettings, ResolvedMember
 from models.snapshots import History, Keeper
@@ -26,7 +27,7 @@ from models.timing import Speed
 Tensors = Mapping[str, torch.Tensor]
 # Room for a table of features: from its shape, an array of as many of its rows as fit.
 Allocate = Callable[[int, int], np.ndarray]
-# Besides its weights, these keys decide what a trunk makes of a square.
+# Besides its weights, these keys and `from_depth` decide what a trunk makes of a square.
 TRUNK_KEYS = {"backbone", "backbone_config", "depth", "pooling", "correlations", "inner", "own_embedding", "size"}
 # Raise it when a change to `models/` gives the same trunk other features.
 FEATURES_VERSION = 1
@@ -40,6 +41,14 @@ class TrainedFold:
     history: History
     views: np.ndarray
     logits: np.ndarray
+
+
+class Look(NamedTuple):
+    """What a member makes of some views. Only one that has a `Likeness` gives the last two."""
+
+    logits: np.ndarray
+    sketches: np.ndarray | None = None
+    unlikeness: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,8 @@ class Member(ABC):
 
     # Whether most of the work is done once for all folds. Such folds stay together, and more of them cost little.
     folds_share_work: ClassVar[bool]
+    # Whether it chooses settings of its own on `TrainingSet.tuning`, and so is fitted again when that changes.
+    tunes_itself: ClassVar[bool] = False
 
     def __init__(self, name: str, settings: ResolvedMember, trunk: Trunk, untrained: Top, device: Device) -> None:
         self.name = name
@@ -73,6 +84,7 @@ class Member(ABC):
         self.batcher = Batcher(device, settings.size)
         self.trunk_digest = ""  # of its weights as they were saved
         self.stored: StoredFeatures | None = None
+        self.likeness: Likeness | None = None
         self.tick: Callable[[], None] = lambda: None
 
     @classmethod
@@ -115,6 +127,14 @@ class Member(ABC):
     def fit(self, data: TrainingSet, split: Split, fold: int, keeper: Keeper | None = None) -> TrainedFold:
         """Train one fold's top, which sees none of the rows that it scores. `prepare` comes first."""
 
+    def fit_likeness(self, data: TrainingSet) -> Likeness | None:
+        """None for a kind whose features differ from fold to fold. `prepare` comes first."""
+        return None
+
+    def sketches(self, likeness: Likeness, views: np.ndarray) -> np.ndarray:
+        """Of these validation views, for a kind that fits a likeness."""
+        raise NotImplementedError
+
     @classmethod
     def splits_taken(cls, settings: ResolvedMember, data: TrainingSet) -> Sequence[Split]:
         return data.splits if cls.takes_extra_splits(settings) else data.splits[:1]
@@ -124,11 +144,19 @@ class Member(ABC):
         return cls.folds_share_work if settings.second_folds == "auto" else settings.second_folds
 
     def logits(self, views: Sequence[Shown]) -> np.ndarray:
-        """The mean over each view's squares, their flips and the folds."""
+        return self.look(views).logits
+
+    def look(self, views: Sequence[Shown]) -> Look:
+        """Logits are the mean over each view's squares, their flips and the folds. A sketch is of its first square."""
         squares = [square for view in views for square in view[self.preprocessing]]
         if self.flip:
             squares = [each for square in squares for each in (square, mirror(square))]
-        return self._square_logits(squares).unflatten(0, (len(views), -1)).mean(1).cpu().numpy().astype(float)
+        outputs, classes = self._square_outputs(squares).unflatten(0, (len(views), -1)), self.untrained.classes
+        logits = outputs[:, :, :classes].mean(1).cpu().numpy().astype(float)
+        if self.likeness is None:
+            return Look(logits)
+        sketches = outputs[:, 0, classes:]
+        return Look(logits, sketches.cpu().numpy(), self.likeness.unlikeness(sketches).cpu().numpy())
 
     def forward(self, pixels: torch.Tensor, flip: bool = True) -> torch.Tensor:
         """`logits` of one square for each image, in torch alone, so that it can be exported."""
@@ -170,6 +198,8 @@ class Member(ABC):
         """Let a kind whose features never change keep them there. `trunk_digest` must be known."""
         assert self.trunk_digest
         keys = self.settings.model_dump(mode="json", include=TRUNK_KEYS)
+        if self.settings.from_depth > 1:
+            keys["from_depth"] = self.settings.from_depth
         runtime = [self.device.target.type, self.device.precision, version("torch"), version("timm")]
         self.stored = StoredFeatures(
             store, json.dumps([FEATURES_VERSION, self.trunk_digest, keys, runtime], sort_keys=True)
@@ -179,7 +209,8 @@ class Member(ABC):
         """With the trunk counted once."""
         return count_parameters(self.trunk, [self.untrained] * folds)
 
-    def _square_logits(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
+    def _square_outputs(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
+        """Each square's logits, followed by its sketch if the member has a likeness."""
         return self.batcher(lambda pixels: self.forward(pixels, flip=False), squares)
 
     def _new_top(self, data: TrainingSet, fold: int) -> tuple[Top, np.random.Generator]:

@@ -1,15 +1,17 @@
-"""A quick look, with no training loop, at how well a frozen backbone tells two classes apart."""
+"""A quick look at images through a frozen backbone, and at how well it tells two kinds apart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
 from augment.operations import resize
+from augment.views import View
 from models.detector import build_detector
 from models.device import Device
-from models.inference import Batcher
+from models.inference import Batcher, show_views
 from models.members import resolve
+from models.pixels import Images, Preprocessing
 from models.settings import MemberSettings
 
 LARGEST_SIZE = 160
@@ -31,13 +33,38 @@ class Probe:
     def show(self, image: np.ndarray) -> np.ndarray:
         return resize(image, self.size, self.size)
 
+    def features(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
+        return self.batcher(lambda pixels: torch.cat(self.trunk(pixels)[1], 1), squares).cpu()
+
+    def features_of(self, images: Images, views: Sequence[tuple[int, str]]) -> Iterator[torch.Tensor]:
+        """Of views given as (image, condition), a few at a time."""
+        whole = Preprocessing(View(), self.size)
+        for shown in show_views(images, views, [whole]):
+            yield self.features([view[whole][0] for view in shown])
+
     def scores(self, squares: Sequence[np.ndarray], is_first: np.ndarray) -> np.ndarray:
-        """Each square's leaning to the first class, by a ridge regression that never saw it."""
-        features = self.batcher(lambda pixels: torch.cat(self.trunk(pixels)[1], 1), squares).cpu().numpy()
-        features = (features - features.mean(0)) / (features.std(0) + 1e-6)
-        likeness, scores = features @ features.T / features.shape[1], np.empty(len(squares))
-        folds = np.argsort(np.argsort(is_first, kind="stable")) % FOLDS  # dealt round within each class
-        for held in (folds == fold for fold in range(FOLDS)):
-            known = likeness[np.ix_(~held, ~held)] + 0.3 * np.eye((~held).sum())
-            scores[held] = likeness[np.ix_(held, ~held)] @ np.linalg.solve(known, is_first[~held] - is_first.mean())
-        return scores
+        return cross_fitted_leanings(self.features(squares).numpy(), is_first)
+
+
+def cross_fitted_leanings(features: np.ndarray, is_first: np.ndarray) -> np.ndarray:
+    """Each row's leaning to the first of two kinds, by a ridge regression that never saw it."""
+    kernel, scores = _kernel(features), np.empty(len(features))
+    folds = np.argsort(np.argsort(is_first, kind="stable")) % FOLDS  # dealt round within each kind
+    for held in (folds == fold for fold in range(FOLDS)):
+        scores[held] = _leanings(kernel, is_first, ~held)[held]
+    return scores
+
+
+def leanings(features: np.ndarray, is_first: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """By one regression, on the known rows."""
+    return _leanings(_kernel(features), is_first, is_known)
+
+
+def _kernel(features: np.ndarray) -> np.ndarray:
+    features = (features - features.mean(0)) / (features.std(0) + 1e-6)
+    return features @ features.T / features.shape[1]
+
+
+def _leanings(kernel: np.ndarray, is_first: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    known = kernel[np.ix_(is_known, is_known)] + 0.3 * np.eye(is_known.sum())
+    return kernel[:, is_known] @ np.linalg.solve(known, is_first[is_known] - is_first[is_known].mean())

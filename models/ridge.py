@@ -11,13 +11,16 @@ With X the standardised features, W the rows' weights and Y the targets, this is
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 
 from models.standardised import Pass, Standardised, moments
 
 # For weights that sum to 1 and rows of mean squared length 1.
-PENALTIES = tuple(10 ** (step / 4) for step in range(-24, -3))
+PENALTIES = tuple(10 ** (step / 4) for step in range(-24, 1))
+# How much of a head may come from a guess that was not learnt from the rows.
+GUESS_SHARES = 0, 0.25, 0.5, 0.75
 # Taken where no rows can be left out to choose.
 USUAL_PENALTY = 10**-3.5
 # A fold stops once its newest block explains less than this share of its loss.
@@ -29,21 +32,32 @@ NARROWEST_BLOCK = 4
 VARIANCE_FLOOR = 1e-5
 
 
-@dataclass(frozen=True)
-class FoldWeights:
-    """Each has a weight for every row, and a row of weight 0 has no say.
+class Trial(NamedTuple):
+    """A fit on the rows of `inner` is to predict those of `judging`."""
 
-    The head is fitted on `trained`. Its penalty is the one with which a fit on `inner` best predicts `judging`.
-    """
-
-    trained: torch.Tensor
     inner: torch.Tensor
     judging: torch.Tensor
 
 
 @dataclass(frozen=True)
+class FoldWeights:
+    """Each tensor has a weight for every row, and a row of weight 0 has no say.
+
+    The head is fitted on `trained`. Its penalty is the one that does best in the `trials`.
+    """
+
+    trained: torch.Tensor
+    trials: Sequence[Trial]
+
+
+@dataclass(frozen=True)
 class Head:
-    """Predicts `(features - mean) / sqrt(variance + VARIANCE_FLOOR) @ weight + bias`. `losses` has one per pass."""
+    """Predicts `(features - mean) / sqrt(variance + VARIANCE_FLOOR) @ weight + bias`. `losses` has one per pass.
+
+    `merit` is the mean correlation of predictions and targets in the trials. A high penalty shrinks all predictions,
+    and `weight` times `gain` undoes that, so that heads with different penalties can be averaged. To that is added
+    `guess_weight` times the guess, less its mean.
+    """
 
     mean: torch.Tensor
     variance: torch.Tensor
@@ -51,6 +65,9 @@ class Head:
     bias: torch.Tensor
     penalty: float
     losses: list[float]
+    merit: float
+    gain: float
+    guess_weight: float
 
 
 class Regression:
@@ -82,40 +99,79 @@ class Regression:
         rotated = vectors.T @ self.moment
         return torch.stack([vectors @ (rotated / (values.abs()[:, None] + penalty)) for penalty in penalties])
 
+    def gain(self, coefficients: torch.Tensor) -> float:
+        """The multiple of their predictions that best fits these rows."""
+        explained = float((coefficients * (self.gram @ coefficients)).sum())
+        return float((coefficients * self.moment).sum()) / explained if explained > 0 else 1
+
     def loss(self, coefficients: torch.Tensor, penalty: float) -> float:
         fitted = self.gram @ coefficients + penalty * coefficients
         return self.total + float((coefficients * (fitted - 2 * self.moment)).sum())
 
 
 @dataclass
-class Fold:
-    outer: Regression
+class Judge:
+    """One trial as it goes."""
+
     inner: Regression
     judging: torch.Tensor
     judged_blocks: list[torch.Tensor] = field(default_factory=list)  # X times the inner basis, on the judging rows
-    penalty: float = USUAL_PENALTY
-    losses: list[float] = field(default_factory=list)
-    head_weight: torch.Tensor | None = None  # once it is done
 
-    def update(self, inner_projected: torch.Tensor, penalties: Sequence[float]) -> None:
-        """After both regressions have been widened."""
-        self.judged_blocks.append(inner_projected[self.judging > 0].cpu())
-        self.penalty = self._best_penalty(penalties)
+    def widen(self, projected: torch.Tensor, product: torch.Tensor) -> None:
+        self.inner.widen(projected, product)
+        self.judged_blocks.append(projected[self.judging > 0].cpu())
+
+    def correlations(self, penalties: Sequence[float], guess: torch.Tensor, shares: Sequence[float]) -> torch.Tensor:
+        """Of the predictions with the targets, as (penalty, share of the guess). The vote sets their scale."""
+        rows = self.judging > 0
+        weights = (self.judging[rows, None] / self.judging.sum()).cpu()
+        projected, guess, targets = (
+            weights.sqrt() * (columns - (weights * columns).sum(0))
+            for columns in (torch.cat(self.judged_blocks, 1), guess[rows].cpu(), self.inner.targets[rows].cpu())
+        )
+        learnt = (self.inner.gain(each) * projected @ each.float() for each in self.inner.solve(penalties))
+        mixed = (torch.lerp(predictions, guess, share) for predictions in learnt for share in shares)
+        products = torch.stack([(each * targets).sum() / each.norm() for each in mixed])
+        return products.view(len(penalties), len(shares)) / targets.norm()
+
+
+class Fold:
+    def __init__(self, outer: Regression, judges: list[Judge], guess: torch.Tensor) -> None:
+        self.outer = outer
+        self.judges = judges
+        guess = guess - (outer.weights * guess).sum(0)
+        # A guess that points the wrong way on the training rows gets no say.
+        agreement = float((outer.weights * guess * outer.targets).sum())
+        self.guess_gain = agreement / float((outer.weights * guess.square()).sum()) if agreement > 0 else 0
+        self.guess = self.guess_gain * guess
+        self.shares = GUESS_SHARES if self.guess_gain else (0,)
+        self.penalty, self.share, self.merit, self.gain = USUAL_PENALTY, 0.0, 0.0, 1.0
+        self.losses: list[float] = []
+        self.head_weight: torch.Tensor | None = None  # once it is done
+
+    def update(self, penalties: Sequence[float]) -> None:
+        """After all its regressions have been widened."""
+        self._choose(penalties)
         [coefficients] = self.outer.solve([self.penalty])
         self.losses.append(self.outer.loss(coefficients, self.penalty))
         if self._is_done(coefficients):
             self.head_weight = self.outer.basis @ coefficients.float().to(self.outer.basis.device)
+            self.gain = self.outer.gain(coefficients)
 
-    def _best_penalty(self, penalties: Sequence[float]) -> float:
-        """By the predictions' cosine with the targets. Their scale does not matter, since the vote sets it."""
-        rows = self.judging > 0
-        roots = self.judging[rows, None].sqrt().cpu()
-        projected, targets = roots * torch.cat(self.judged_blocks, 1), roots * self.inner.targets[rows].cpu()
-        predictions = (projected @ coefficients.float() for coefficients in self.inner.solve(penalties))
-        cosines = torch.stack([(each * targets).sum() / each.norm() for each in predictions])
-        if not cosines.isfinite().all():
-            return min(penalties, key=lambda penalty: abs(penalty - USUAL_PENALTY))
-        return penalties[int(cosines.argmax())]
+    def head(self, mean: torch.Tensor, variance: torch.Tensor, bias: torch.Tensor) -> Head:
+        assert self.head_weight is not None
+        weight = self.head_weight / len(mean) ** 0.5
+        gains = (1 - self.share) * self.gain, self.share * self.guess_gain
+        return Head(mean, variance, weight, bias, self.penalty, self.losses, self.merit, *gains)
+
+    def _choose(self, penalties: Sequence[float]) -> None:
+        verdicts = [judge.correlations(penalties, self.guess, self.shares) for judge in self.judges]
+        if usable := [verdict for verdict in verdicts if verdict.isfinite().all()]:
+            merits = torch.stack(usable).mean(0)
+            row, column = divmod(int(merits.argmax()), len(self.shares))
+            self.penalty, self.share, self.merit = penalties[row], self.shares[column], float(merits.max())
+        else:
+            self.penalty = min(penalties, key=lambda penalty: abs(penalty - USUAL_PENALTY))
 
     def _is_done(self, coefficients: torch.Tensor) -> bool:
         without_newest = coefficients.clone()
@@ -134,38 +190,39 @@ def solve_ridge(
     targets: torch.Tensor,
     weights: Sequence[FoldWeights],
     penalties: Sequence[float],
+    guess: torch.Tensor | None = None,
 ) -> list[Head]:
-    """A head for each fold. `targets` is (row, class)."""
+    """A head for each fold. `targets` is (row, class), and so is a `guess` at them, which may have any scale."""
+    guess = torch.zeros_like(targets) if guess is None else guess
     totals = [each.trained.sum() for each in weights]
     trained = torch.stack([each.trained / total for each, total in zip(weights, totals, strict=True)])
-    inner = torch.stack([each.inner / total for each, total in zip(weights, totals, strict=True)])
     means, variances = moments(read, trained)
     features = means.shape[1]
     scales = ((variances + VARIANCE_FLOOR) * features).rsqrt()
     biases = trained @ targets
 
-    # Every fold has two regressions with one standardisation. All the outer ones come first.
-    matrix = Standardised(read, means.repeat(2, 1), scales.repeat(2, 1))
-    row_weights = torch.cat([trained, inner])
-    centred = [targets - bias for bias in biases] * 2
+    # A fold has an outer regression and then one for each trial, all with one standardisation.
+    owners = [k for k, each in enumerate(weights) for _ in range(1 + len(each.trials))]
+    inner = ([trial.inner / total for trial in each.trials] for each, total in zip(weights, totals, strict=True))
+    row_weights = torch.stack([own for outer, rest in zip(trained, inner, strict=True) for own in (outer, *rest)])
+    matrix = Standardised(read, means[owners], scales[owners])
+    centred_by_fold = [targets - bias for bias in biases]
+    centred = [centred_by_fold[k] for k in owners]
     starts = matrix.transposed_times([own[:, None] * _start(y) for own, y in zip(row_weights, centred, strict=True)])
     regressions = list(map(Regression, row_weights, centred, starts))
-    count = len(weights)
-    folds = [Fold(regressions[k], regressions[count + k], weights[k].judging) for k in range(count)]
+    waiting = iter(regressions)
+    folds = [Fold(next(waiting), [Judge(next(waiting), one.judging) for one in each.trials], guess) for each in weights]
+    widenings = [widen for fold in folds for widen in (fold.outer.widen, *(judge.widen for judge in fold.judges))]
 
     # Finished folds stay in the products, so that a fold's rounding never depends on when another finishes.
-    while any(fold.head_weight is None for fold in folds):
+    while unfinished := [k for k, fold in enumerate(folds) if fold.head_weight is None]:
         projected, products = matrix.normal_products([each.block for each in regressions], row_weights)
-        for k, fold in enumerate(folds):
-            if fold.head_weight is None:
-                fold.outer.widen(projected[k], products[k])
-                fold.inner.widen(projected[count + k], products[count + k])
-                fold.update(projected[count + k], penalties)
-    return [
-        Head(mean, variance, fold.head_weight / features**0.5, bias, fold.penalty, fold.losses)
-        for fold, mean, variance, bias in zip(folds, means, variances, biases, strict=True)
-        if fold.head_weight is not None
-    ]
+        for number, widen in enumerate(widenings):
+            if owners[number] in unfinished:
+                widen(projected[number], products[number])
+        for k in unfinished:
+            folds[k].update(penalties)
+    return list(map(Fold.head, folds, means, variances, biases))
 
 
 def _start(targets: torch.Tensor) -> torch.Tensor:

@@ -53,6 +53,7 @@ class Unsplit(nn.Module):
     """A whole model as one stage, pooled wherever timm taps it."""
 
     pooling = Pooling()
+    first_pooled = 1
 
     def __init__(self, model: Any, depths: int) -> None:
         super().__init__()
@@ -63,7 +64,7 @@ class Unsplit(nn.Module):
         taps = self._taps(images)
         if self.pooling.kind == "last":
             return taps[-1], pool_last(taps[-1], prefix_tokens=0)
-        return taps[-1], [pool(tap, self.pooling.correlations) for tap in taps]
+        return taps[-1], [pool(tap, self.pooling.correlations) for tap in taps[self.first_pooled - 1 :]]
 
     def keep(self, depth: int, frozen: int, size: int) -> None:
         """Drop the taps past `depth`, and train only the parameters that the first `frozen` taps do not depend on."""

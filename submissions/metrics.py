@@ -107,6 +107,11 @@ class Metric:
     only_ranks: bool = False
     views: Views = "degraded"
 
+    @property
+    def is_a_share(self) -> bool:
+        """Whether it is known to lie between 0 and 1. A user's own metric may have any scale."""
+        return self.compute in (robust_auc, auc, accuracy, balanced_accuracy, f1, macro_f1)
+
     def __call__(self, rows: Predictions) -> float:
         counted = self.counts(rows.condition)
         return self.compute(rows if counted.all() else rows[counted])

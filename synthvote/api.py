@@ -17,15 +17,16 @@ from submissions.scorecard import Scorecard
 from synthvote import pipeline, plugins
 from synthvote.analysis.report import report
 from synthvote.budget.clock import Clock, read_duration
-from synthvote.console import beside_final
+from synthvote.console import beside_final, forecast_line
 from synthvote.export.archive import open_run
 from synthvote.export.bundle import export
 from synthvote.inference.evaluate import evaluate
+from synthvote.inference.rule import Rule
 from synthvote.inference.stage import Submission, infer
 from synthvote.json_files import read_as
 from synthvote.recipe import as_table
 from synthvote.training.request import Request
-from synthvote.voting.records import RunScore
+from synthvote.voting.records import Expected, RunScore
 from synthvote.voting.stage import tune
 
 Location = str | os.PathLike[str]
@@ -50,6 +51,11 @@ class Score:
     def interval(self) -> tuple[float, float]:
         return self.card.interval
 
+    @property
+    def expected(self) -> Expected | None:
+        """The forecast for the test images, with its `score`, `interval` and `basis`. An evaluation has none."""
+        return self.card.expected if isinstance(self.card, RunScore) else None
+
     def table(self, part: str) -> pd.DataFrame:
         """`members`, `conditions`, `generators` or `thresholds`."""
         return pd.DataFrame.from_dict(self.details[part], "index").drop(columns="predicted", errors="ignore")
@@ -60,6 +66,8 @@ class Score:
 
     def _repr_html_(self) -> str:
         lines = beside_final(self.card) if isinstance(self.card, RunScore) else []
+        if self.expected:
+            lines.insert(0, forecast_line(self.expected))
         notes = "".join(f"<p>{html.escape(line)}</p>" for line in lines)
         parts = [part for part in ("members", "generators", "conditions", "thresholds") if part in self.details]
         tables = (
@@ -102,8 +110,14 @@ class Run:
         real_classes: Sequence[str] = (),
         columns: Mapping[str, str] | None = None,
         skip_unreadable: bool = False,
+        validation: Location | None = None,
+        extra: Location | Sequence[Location] = (),
+        test: Location | None = None,
     ) -> Score:
-        """Train what is missing, tune and write the report. `settings` are recipe keys, as for `--set`."""
+        """Train what is missing, tune and write the report. `settings` are recipe keys, as for `--set`.
+
+        The run is tuned for the `test` images, and its forecast is for them. `infer` writes their submission.
+        """
         if task not in (None, "detection", "attribution"):
             raise ValueError(f"task is 'detection' or 'attribution', not {task!r}")
         clock = None if budget is None else Clock(read_duration(budget))
@@ -118,6 +132,9 @@ class Run:
             skip_unreadable=skip_unreadable,
             device=self.device,
             clock=clock,
+            extra=[Path(extra)] if isinstance(extra, str | os.PathLike) else list(map(Path, extra)),
+            validation=Path(validation) if validation else None,
+            test=Path(test) if test else None,
         )
         pipeline.run_all(self.folder, request, None)
         return Score(read_as(RunScore, self.folder.score_file))
@@ -155,11 +172,17 @@ class Run:
         values: Values | None = None,
         fast: bool = False,
         force: bool = False,
+        adapt: bool = False,
+        shares: str | Mapping[object, float] | None = None,
     ) -> Path:
         """Write a submission, by default into the run. For scores in a table, use `synthvote.load(...).predict`."""
         target, sample = (Path(place) if place else None for place in (output, like))
-        submission = Submission(images=Path(images), output=target, like=sample, values=values, force=force, fast=fast)
-        return infer(self.folder, submission, self.device, accept_same=True)
+        if isinstance(shares, Mapping):
+            shares = ",".join(f"{label}={share}" for label, share in shares.items())
+        submission = Submission(
+            Path(images), target, sample, values, force=force, fast=fast, rule=Rule(shares=shares), adapt=adapt
+        )
+        return infer(self.folder, submission, self.device, accept_same=True).output
 
     def export(self, output: Location, onnx: bool = False, fast: bool = False) -> Path:
         export(self.folder, Path(output), onnx, fast, self.device)

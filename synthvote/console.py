@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from models.settings import ResolvedMember
     from submissions.reliability import OperatingPoint, Reliability
     from submissions.scorecard import Headline, Scorecard
-    from synthvote.voting.records import Estimate, RunScore
+    from synthvote.voting.records import Estimate, Expected, RunScore
 
 
 def say(text: str) -> None:
@@ -50,6 +50,10 @@ def show_final(score: "Headline", basis: str) -> None:
     say(f"\nfinal_score {score.final_score:.4f} ({score.metric}, {basis}; 95% interval {low:.4f} to {high:.4f})")
 
 
+def forecast_line(expected: "Expected") -> str:
+    return f"expected {_estimate(expected)} {expected.metric}: {expected.basis}"
+
+
 def beside_final(score: "RunScore") -> list[str]:
     """What `final_score` does not tell by itself."""
     lines = []
@@ -59,9 +63,12 @@ def beside_final(score: "RunScore") -> list[str]:
         members = score.unseen.members
         whose = f", by {some(members)}" if members != list(score.members) else ""
         lines.append(
-            f"Generators seen in training: {_estimate(score.seen)}; unseen: {_estimate(score.unseen)}{whose}. "
-            "A new generator will resemble the unseen score"
+            f"Sources seen in training: {_estimate(score.seen)}; unseen: {_estimate(score.unseen)}{whose}. "
+            "Sources from elsewhere may be harder still"
         )
+    if score.tuned_for in ("new_sources", "validation"):
+        rows = "left-out sources" if score.tuned_for == "new_sources" else "the validation images"
+        lines.append(f"The vote, its calibration and its thresholds are fitted and measured on {rows}")
     if unknown := score.unknown:
         lines.append(
             f"With --unknown, {unknown.new_called_unknown:.0%} of a left-out generator's images are called unknown, "

@@ -1,6 +1,9 @@
 """The stages in a row: `run` on a user's data, and `demo` on practice images."""
 
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from folds.images.scan import Unreadable, find_unreadable
 from submissions.grading import grade
@@ -9,18 +12,24 @@ from synthvote.analysis.report import report
 from synthvote.budget.stage import spend
 from synthvote.cluster import everyone
 from synthvote.console import duration, say
+from synthvote.data import reading
 from synthvote.files import refuse_to_replace
-from synthvote.inference.stage import Submission, infer
+from synthvote.inference.engine import Engine
+from synthvote.inference.stage import Inferred, Submission, infer
 from synthvote.practice import write_practice_images
 from synthvote.run_folder import RunFolder
 from synthvote.training.planning import Plan
 from synthvote.training.request import Request
 from synthvote.training.stage import noting_changed_images, start_job, train
-from synthvote.voting.stage import tune
+from synthvote.voting.expected import read_survey, save_test_logits
+from synthvote.voting.stage import show_expected, tune
+from synthvote.voting.tuned import current_vote, retune
 
 
 def run_all(run: RunFolder, request: Request, submission: Submission | None) -> None:
     clock = request.clock
+    if submission:
+        request = replace(request, test=submission.images)
 
     def check_submission(plan: Plan) -> None:
         """Whatever would stop the submission is found before training, not after it."""
@@ -44,13 +53,32 @@ def run_all(run: RunFolder, request: Request, submission: Submission | None) -> 
     else:
         train(run, request, check_submission)
     if everyone().is_rank_zero:
-        tune(run)
+        tune(run, quiet_forecast=True)
         report(run)
     if clock:
         say(f"Used {duration(clock.spent)} of the budget of {duration(clock.budget)}")
+    scored = None
     if submission:
         say("")
-        infer(run, submission, request.device, accept_same=True)
+        scored = infer(run, submission, request.device, accept_same=True)
+    if everyone().is_rank_zero:
+        if request.test:
+            _note_test_answers(run, request, scored)
+        show_expected(retune(run, run.record(), {}).score)
+
+
+def _note_test_answers(run: RunFolder, request: Request, scored: Inferred | None) -> None:
+    """The forecast for images from new sources also rests on what the members make of them."""
+    survey = read_survey(run)
+    if not survey or not survey.differs or not request.test:
+        return
+    if scored:
+        return save_test_logits(run, survey, scored.members, scored.logits)
+    engine = Engine(run, current_vote(run, run.record()), request.device)
+    files = reading.images(request.test, request.hints, quiet=True).rows["file"].tolist()
+    engine.use_feature_store(len(files))
+    logits = np.concatenate([scores["logits"][:, 0] for scores in engine.score(files, unread={})])
+    save_test_logits(run, survey, engine.names, logits[np.isfinite(logits).all((1, 2))])
 
 
 def demo(folder: Path, recipe: str, device: str) -> None:

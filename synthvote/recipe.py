@@ -14,6 +14,7 @@ from augment.simulator import Simulator
 from augment.views import View
 from folds.tables import read_toml
 from models.backbones import FAMILIES, check_name, family
+from models.encoders import ENCODERS
 from models.members import member_class
 from models.settings import DERIVED_KEYS, MemberSettings, ResolvedMember
 from models.sources import short_name
@@ -147,13 +148,16 @@ def check_recipe(layer: RecipeTable, source: object) -> Recipe:
 
 
 def pick_members(layer: RecipeTable, backbones: list[str]) -> tuple[list[str], RecipeTable]:
-    """The members that `--backbone` names, by name, timm name or family. Any other backbone joins the recipe."""
+    """The members that `--backbone` names, by name, timm name or family. An encoder or backbone joins the recipe."""
     members, picked = dict(layer["members"]), []
     for wanted in backbones:
         found = [wanted] if wanted in members else []
         found = found or [name for name, member in members.items() if _is(member.get("backbone", ""), wanted)]
         if not found and wanted.lower() in FAMILIES:
             raise ValueError(f"--backbone {wanted}: none of the members {', '.join(members)} is of that family")
+        if not found and wanted in ENCODERS:
+            found = [wanted]
+            members[wanted] = ENCODERS[wanted] | _member_keys(layer)
         if not found:
             check_name(wanted)
             found = [_new_name(wanted, members)]

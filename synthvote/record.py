@@ -13,9 +13,11 @@ from submissions.metrics import Metric, find_metric
 from synthvote.budget.ledger import Ledger
 from synthvote.settings import RecipeTable, ResolvedRecipe
 
-FORMAT, OLDEST_FORMAT = 4, 3
+FORMAT, OLDEST_FORMAT = 5, 3
 # What the second folds measure. They are `seen` if the run's own folds are the ones that leave generators out.
 SecondFolds = Literal["unseen", "seen", "unknown"] | None
+# On which rows penalties and the vote are chosen: held-out training rows, left-out sources, or `--validation`'s.
+TunedFor = Literal["training", "new_sources", "validation"]
 # What seeds an image's views. All members of a run must agree on it, or their out-of-fold logits would not line up.
 ViewsFollow = Literal["pixels", "rows"]
 # How the members of built-in recipes have changed since format 3: those of `default`, and that of `frozen-clip`.
@@ -24,13 +26,18 @@ ADDED_SINCE_3 = {"train_views": 4}
 
 
 class DataRecord(BaseModel):
-    """`fingerprint` has a digest for each column of the training set that must not change."""
+    """`fingerprint` has a digest for each column of the training set that must not change.
+
+    `extra` and `validation` are the places of the sets that were added to it.
+    """
 
     model_config = ConfigDict(frozen=True)
 
     images: int
     hints: Hints = NO_HINTS
     fingerprint: dict[str, str] = {}
+    extra: list[str] = []
+    validation: str | None = None
 
 
 class RunRecord(BaseModel):
@@ -45,6 +52,7 @@ class RunRecord(BaseModel):
     data: DataRecord
     equaliser: Equaliser
     second_folds: SecondFolds
+    tuned_for: TunedFor = "training"
     views_follow: ViewsFollow = "pixels"
     root: str
     versions: dict[str, str] = {}
@@ -88,6 +96,7 @@ class FoldHistory(BaseModel):
 
     device: str = ""
     ranks: int = 1
+    tuned_for: TunedFor = "training"
     seconds: float
     parameters: int
     epochs: list[dict[str, int | float]]
@@ -106,4 +115,5 @@ def migrate(content: dict[str, Any]) -> dict[str, Any]:
             member["kind"] = "fine_tuned" if member["trainable"] else "frozen"
         classes = asdict(Classes.by_name(**content["classes"]))
         content = content | {"format": 4, "classes": classes, "data": data, "recipe": recipe, "views_follow": "rows"}
+    # Format 5 only adds keys, and their defaults are true of the older runs.
     return content

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
+from folds.manifest import VALIDATED
 from folds.splitting.names import OWN_FOLDS, SplitName
 from synthvote.drafts import clear_drafts
 from synthvote.files import digest, user_folder, write_json
@@ -62,6 +63,18 @@ class RunFolder:
         return self.path / "audit.json"
 
     @property
+    def survey_file(self) -> Path:
+        return self.path / "test.json"
+
+    @property
+    def test_logits_file(self) -> Path:
+        return self.path / "test.npz"
+
+    @property
+    def unlikeness_file(self) -> Path:
+        return self.path / "unlike_training.csv"
+
+    @property
     def validation_file(self) -> Path:
         return self.path / "validation.npz"
 
@@ -86,6 +99,12 @@ class RunFolder:
 
     def logits_file(self, member: str, fold: int, split: SplitName = OWN_FOLDS) -> Path:
         return self.fold_folder(member, fold) / ("oof.npz" if split == OWN_FOLDS else "second.npz")
+
+    def likeness_file(self, member: str) -> Path:
+        return self.fold_folder(member, 0) / "likeness.safetensors"
+
+    def sketches_file(self, member: str) -> Path:
+        return self.fold_folder(member, 0) / "sketches.npz"
 
     def history_file(self, member: str, fold: int) -> Path:
         return self.fold_folder(member, fold) / "history.json"
@@ -150,7 +169,8 @@ class RunFolder:
         if digest(content) != record.folds_digest:
             raise ValueError(f"{self.folds_file} was changed after it was written; restore it, or start another run")
         table = pd.read_csv(self.folds_file, dtype=object, na_filter=False)
-        return table.astype({name: int for name in ("group", "fold", "second_fold") if name in table})
+        table = table.astype({name: int for name in ("group", "fold", "second_fold") if name in table})
+        return table if "role" in table else table.assign(role=VALIDATED)
 
     def image_files(self, record: RunRecord) -> list[Path]:
         """Where the rows of folds.csv lay when the run last trained. Nothing that scores images depends on them."""
@@ -201,7 +221,7 @@ def reading(file: Path, *also: type[Exception]) -> Iterator[None]:
 
 def _remedy(file: Path) -> str:
     """The cheapest way to get the file again."""
-    if file.name in ("trunk.safetensors", "model.safetensors", "oof.npz", "second.npz", "history.json"):
+    if file.suffix == ".safetensors" or file.name in ("oof.npz", "second.npz", "sketches.npz", "history.json"):
         member = file.parent if file.name == "trunk.safetensors" else file.parent.parent
         if member.parent.name == "members":
             return RunFolder(member.parent.parent).how_to_train(member.name)

@@ -12,6 +12,7 @@ MEMBER_NAME = r"^\w[\w-]*$"
 MemberName = Annotated[str, StringConstraints(pattern=MEMBER_NAME)]
 # A recipe, or a table of one, as TOML or JSON gives it. Member keys at its top level are the defaults for new members.
 RecipeTable = dict[str, Any]
+Share = Annotated[float, Field(gt=0, lt=1)]
 Gigabytes = Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["auto"]
 
 
@@ -23,7 +24,9 @@ class RunSettings(BaseModel):
     folds: int = Field(default=5, ge=2)
     seed: int = Field(default=0, ge=0, lt=2**32)
     validation: Literal["auto", "challenge", "chains"] = "auto"
-    validation_views: PositiveInt | Literal["auto"] = "auto"
+    validation_views: PositiveInt | Share | Literal["auto"] = "auto"
+    tune_for: Literal["auto", "training", "new_sources"] = "auto"
+    leave_sources_out: bool = False
     split: Literal["images", "generators"] = "images"
     shortcuts: Literal["equalise", "keep"] = "equalise"
     reserved: Literal["refuse", "skip"] = "refuse"
@@ -47,5 +50,5 @@ class ResolvedRecipe(RunSettings):
     """
 
     validation: Literal["challenge", "chains"]
-    validation_views: PositiveInt
+    validation_views: PositiveInt | Share
     members: dict[MemberName, RecipeTable]

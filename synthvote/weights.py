@@ -7,6 +7,7 @@ import torch
 
 from models.backbones import fetch_weights
 from models.device import Device
+from models.likeness import Likeness
 from models.member import Member
 from models.members import member_class
 from models.settings import MemberSettings, ResolvedMember
@@ -38,6 +39,16 @@ def read_top(run: RunFolder, name: str, fold: int, trunk: str) -> TensorFile:
     if top.facts.get("trunk", trunk) != trunk:
         raise Damaged(f"{file} was trained on another trunk than {run.trunk_file(name)}", run.how_to_train(name))
     return top
+
+
+def read_likeness(run: RunFolder, name: str) -> Likeness | None:
+    """None for a member that is not frozen, or was trained before format 5."""
+    if not (file := run.likeness_file(name)).exists():
+        return None
+    tensors = read_tensors(file).tensors
+    likeness = Likeness(len(tensors["mean"]))
+    likeness.load_state_dict(tensors)
+    return likeness
 
 
 def trunks_trained_on(run: RunFolder, name: str) -> set[str | None]:
@@ -81,4 +92,6 @@ def load_member(run: RunFolder, record: RunRecord, name: str, device: Device) ->
     with fitting_backbone(run, name):
         member = member_class(settings).load(name, settings, len(record.classes), device, trunk.tensors, tops)
     member.trunk_digest = trunk.digest
+    if likeness := read_likeness(run, name):
+        member.likeness = likeness.to(device.target)
     return member

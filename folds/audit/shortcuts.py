@@ -1,7 +1,7 @@
 """How well the label can be told without looking at the content. To test another trait, add it to `FEATURES`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,12 +69,12 @@ DIMENSIONS = {"size", "aspect"}
 JPEG_HISTORY = {"jpeg_tables", "jpeg_subsampling", "jpeg_history"}
 
 
-def find_shortcuts(rows: pd.DataFrame) -> list[Shortcut]:
+def find_shortcuts(rows: pd.DataFrame, features: Collection[str] = FEATURES) -> list[Shortcut]:
     """`rows` has `path`, `label`, `copy` and the scan's traits. Copies are no fresh evidence, so one stands for all."""
     rows = rows.sample(frac=1, random_state=0).drop_duplicates(["copy", "label"])
     labels, found = pd.factorize(rows["label"])[0], []
-    for feature, value_of in FEATURES.items():
-        cells = pd.factorize(value_of(rows))[0]
+    for feature in features:
+        cells = pd.factorize(FEATURES[feature](rows))[0]
         aucs = _aucs(cells, labels)
         flagged = aucs.max() >= LEAST_AUC and _beyond_chance(cells[:SHUFFLED_ROWS], labels[:SHUFFLED_ROWS])
         found.append(Shortcut(feature, float(aucs.mean()), bool(flagged)))

@@ -1,4 +1,4 @@
-"""A data set's folds: dealt out by its groups or generators, or as its own table gives them."""
+"""A data set's folds: dealt out by its groups, generators or sources, or as its own table gives them."""
 
 from typing import Literal
 
@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from folds.dataset import Dataset
+from folds.splitting.sources import source_numbers
 from folds.splitting.splits import assign_folds, generator_groups
 from folds.words import label_key
 
@@ -28,12 +29,33 @@ def deal_folds(dataset: Dataset, folds: int, seed: int, together: Literal["group
         raise ValueError(f"{dataset.source}: {error}{advice}") from None
 
 
+def deal_sources(dataset: Dataset, sources: pd.Series, folds: int, seed: int) -> np.ndarray:
+    """A fold per row, each with whole sources of every class. There are fewer folds if a class has fewer sources."""
+    labels = dataset.rows["label"]
+    numbers = source_numbers(labels, sources)
+    # Joining two sources over one picture could join them all, so only its copies go with the first.
+    groups = _with_copies_together(dataset, numbers)
+    count = max(2, min(folds, pd.Series(groups).groupby(labels).nunique().min()))
+    try:
+        return assign_folds(labels, [""] * len(labels), groups, count, seed)
+    except ValueError as error:
+        raise ValueError(f"{dataset.source}: its sources cannot be left out in turn, since {error}") from None
+
+
+def following(rows: pd.DataFrame, folds: pd.Series, *keys: pd.Series) -> pd.Series:
+    """`folds` is for some of the rows. Any other takes that of its copy, or else of the first key that it shares."""
+    found = folds.reindex(rows.index)
+    for key in (rows["copy"], *keys):
+        found = found.fillna(key.map(folds.groupby(key).first()))
+    return found
+
+
 def given_folds(dataset: Dataset) -> np.ndarray:
     """The table's own, numbered from 0. Copies of one picture must not span folds, so they go with the first."""
     rows = dataset.rows
     keys = rows["fold"].map({cell: label_key(cell) for cell in rows["fold"].unique()})
-    if len(lacking := rows["path"][keys.isin(["", "-1"])]):
-        raise ValueError(f"{dataset.source} gives {lacking.iloc[0]} no fold; give every row one, or {DEAL_ANEW}")
+    if len(lacking := rows["path"][keys == ""]):
+        raise ValueError(f"{dataset.source} gives {lacking.iloc[0]} no fold; give every row one, or -1, or {DEAL_ANEW}")
     names = sorted(keys.unique(), key=lambda key: (len(key), key))
     folds = _with_copies_together(dataset, pd.Index(names).get_indexer(keys))
     held = pd.crosstab(rows["label"], folds).reindex(columns=range(len(names)), fill_value=0)

@@ -32,6 +32,8 @@ def resolve(
     chosen["kind"] = _kind(settings)
     chosen["backbone_config"] = read_config(settings.backbone)
     chosen["own_embedding"] = settings.pooling == "last"
+    if not detection or not settings.pretrained:
+        chosen["prompts"] = False
     if settings.size == "auto":
         usual_size = min(side * settings.scale, settings.max_size)
         chosen["size"] = fitting_size(settings.backbone, round(size_share * usual_size))

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,8 +11,10 @@ from tqdm import tqdm
 
 from models.dataset import Split, TrainingSet
 from models.detector import Top
+from models.device import Device
 from models.feature_member import FeatureMember
-from models.ridge import PENALTIES, FoldWeights, Head, block_width, solve_ridge
+from models.prompts import prompt_direction
+from models.ridge import PENALTIES, VARIANCE_FLOOR, FoldWeights, Head, Trial, block_width, solve_ridge
 from models.settings import MemberSettings, ResolvedMember
 from models.snapshots import History, Keeper
 from models.standardised import Standardised
@@ -23,14 +26,32 @@ CHUNK_ROWS, GPU_CHUNK_ROWS = 128, 2048
 # For estimates; on large sets the solver takes between 10 and 25.
 USUAL_PASSES = 20
 TIMED_SECONDS = 0.05
+# Multiples of their given weight that the test-like images are tried with.
+EMPHASES = 1 / 4, 1, 4
 
 
 class RidgeMember(FeatureMember):
+    tunes_itself = True
+    # (feature, class): what the prompts make of the features, before any training.
+    guessing: torch.Tensor | None = None
+
+    @classmethod
+    def build(
+        cls, name: str, settings: ResolvedMember, data: TrainingSet, device: Device, download: bool = True
+    ) -> Self:
+        member = super().build(name, settings, data, device, download)
+        if settings.prompts and download:
+            direction = prompt_direction(settings).to(device.target)
+            member.guessing = torch.stack([-direction, direction], 1)
+        return member
+
     @classmethod
     def check(cls, settings: MemberSettings) -> None:
         super().check(settings)
         if not isinstance(settings, ResolvedMember) and (keys := settings.gradient_keys()):
             raise ValueError(f"a ridge head takes no `{keys[0]}`; leave that out, or set kind = frozen")
+        if settings.prompts and (settings.pooling, settings.depth) != ("last", "all"):
+            raise ValueError('`prompts` needs the whole embedding: pooling = "last" and depth = "all"')
 
     @classmethod
     def resolve_work(cls, settings: MemberSettings, images: int, work_share: float) -> MemberSettings:
@@ -49,23 +70,36 @@ class RidgeMember(FeatureMember):
         top, _ = self._new_top(data, fold)
         norm, linear = top.head
         assert isinstance(norm, nn.BatchNorm1d) and isinstance(linear, nn.Linear)
+        weight = head.gain * head.weight
+        if self.guessing is not None:
+            weight = weight + head.guess_weight * self.guessing * (head.variance[:, None] + VARIANCE_FLOOR).sqrt()
         with torch.no_grad():
             norm.get_buffer("running_mean").copy_(head.mean)
             norm.get_buffer("running_var").copy_(head.variance)
-            linear.weight.copy_(SURE_LOGIT * head.weight.T)
+            linear.weight.copy_(SURE_LOGIT * weight.T)
             linear.bias.copy_(SURE_LOGIT * (head.bias - 1 / data.classes))
         history = [{"epoch": n, "loss": loss, "penalty": head.penalty} for n, loss in enumerate(head.losses, 1)]
         return top.eval(), history
 
     def _solve(self, data: TrainingSet, split: Split) -> list[Head]:
+        if data.test_like is None:
+            return self._solve_weighted(data, split, np.ones(len(data.images)))
+        rivals = [self._solve_weighted(data, split, np.where(data.test_like, each, 1)) for each in EMPHASES]
+        return [max(heads, key=lambda head: head.merit) for heads in zip(*rivals, strict=True)]
+
+    def _solve_weighted(self, data: TrainingSet, split: Split, emphasis: np.ndarray) -> list[Head]:
+        """`emphasis` multiplies each image's weight."""
         rows, upload = self.features.rows, self.device.upload
-        targets, weights = rows.targets_and_weights()
+        targets, weights = rows.targets_and_weights(emphasis)
         smoothed = smooth_labels(targets, rows.smoothing()).astype(np.float32)
 
         def weights_of(fold: int) -> FoldWeights:
             trained = _even_classes(targets, weights * rows.within(split.trained[fold]))
-            judging = _judging_images(data, split, fold)
-            return FoldWeights(*upload([trained, trained * rows.within(~judging), trained * rows.within(judging)]))
+            trials = [
+                Trial(*upload([trained * rows.within(inner), trained * rows.within(judging)]))
+                for inner, judging in _trial_images(data, split.trained[fold], fold)
+            ]
+            return FoldWeights(upload([trained])[0], trials)
 
         used = np.flatnonzero(rows.is_trainable)
         chunks = np.array_split(used, len(used) // self._chunk_rows + 1)
@@ -78,8 +112,12 @@ class RidgeMember(FeatureMember):
                     self.tick()
                 bar.update()
 
+            guess = torch.zeros(targets.shape, device=self.device.target)
+            if self.guessing is not None:
+                for numbers, features in read():
+                    guess[numbers] = features @ self.guessing
             try:
-                return solve_ridge(read, upload(smoothed), list(map(weights_of, range(len(split)))), penalties)
+                return solve_ridge(read, upload(smoothed), list(map(weights_of, range(len(split)))), penalties, guess)
             except torch.linalg.LinAlgError:
                 raise ValueError(f"{self.name}: its features are not finite; try --set precision=float32") from None
 
@@ -106,7 +144,9 @@ class RidgeMember(FeatureMember):
 
     @classmethod
     def _head_steps(cls, settings: ResolvedMember, data: TrainingSet, rows: int) -> float:
-        return len(cls.splits_taken(settings, data)) * USUAL_PASSES * rows
+        regressions = 1 + (len(data.tuning) if data.tuning else 1)
+        solves = len(cls.splits_taken(settings, data)) * (1 if data.test_like is None else len(EMPHASES))
+        return solves * regressions / 2 * USUAL_PASSES * rows
 
 
 def _even_classes(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -116,12 +156,20 @@ def _even_classes(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (weights * (targets @ per_class)).astype(np.float32)
 
 
-def _judging_images(data: TrainingSet, split: Split, fold: int) -> np.ndarray:
-    """The whole groups on which a fold's penalty is chosen.
+def _trial_images(data: TrainingSet, trained: np.ndarray, fold: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Masks of the images that each trial fits, and of the whole groups on which it is judged.
 
-    They are the next fold's, so a split that leaves generators out chooses its penalty for new generators too.
+    Without a `tuning` split there is one trial, on the run's next fold. That split's folds are few sources or few
+    images, so it takes all of them. An extra split chooses as the run's own folds do, or it would measure other heads.
     """
-    return split.scored[(fold + 1) % len(split)] if len(split) > 2 else data.groups % 3 == 0
+    own = data.splits[0]
+    if data.tuning:
+        trials = zip(data.tuning.trained, data.tuning.scored, strict=True)
+        if usable := [masks for masks in trials if all(len(set(data.labels[mask & trained])) > 1 for mask in masks)]:
+            return usable
+    if len(own) > 2:
+        return [(own.trained[(fold + 1) % len(own)], own.scored[(fold + 1) % len(own)])]
+    return [(data.groups % 3 > 0, data.groups % 3 == 0)]
 
 
 KIND = RidgeMember

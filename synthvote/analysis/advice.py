@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from folds.audit.shortcuts import DIMENSIONS, JPEG_HISTORY
 from synthvote.analysis.confusion import Confusion
 from synthvote.data.audit import Findings, flagged
+from synthvote.data.survey import Survey, on_keeping_shortcuts
 from synthvote.record import RunRecord
 from synthvote.voting.records import RunScore
 
@@ -12,26 +13,30 @@ from synthvote.voting.records import RunScore
 NOTABLE = 0.02
 
 
-def advice(record: RunRecord, score: RunScore, audit: Findings, label_errors: int) -> Iterator[str]:
+def advice(
+    record: RunRecord, score: RunScore, audit: Findings, survey: Survey | None, label_errors: int
+) -> Iterator[str]:
     classes = record.classes
     visible = sorted((DIMENSIONS | JPEG_HISTORY | {"format"}).intersection(flagged(audit)))
-    if record.equaliser:
+    if survey and survey.differs and record.tuned_for != "validation":
         yield (
-            "Size or compression gave the class away, so the images were equalised. "
-            "If the competition's test set has the same shortcut, train another run with `--keep-shortcuts`."
+            "The test images differ from the training set. Nothing helps more than a few dozen labelled images like "
+            "them: train another run with `--validation DATA`."
         )
+    if record.equaliser:
+        yield f"Size or compression gave the class away, so the images were equalised. {on_keeping_shortcuts(survey)}."
     elif visible:
         yield f"The label can be told from {', '.join(visible)}. This score holds only for a test set where it can too."
-    if score.unseen:
+    if score.unseen and classes.detection:
         recalls = {
             name: part.recall for name, part in score.unseen.generators.items() if part.class_name == score.classes[1]
         }
         name = min(recalls, key=recalls.__getitem__)
         yield (
-            f"For a generator that is not in your data, expect the unseen score. Left out of training, {name} was "
-            f"caught {recalls[name]:.0%} of the time. Images from more generators are the surest way to raise that."
+            f"Left out of training, {name} was caught {recalls[name]:.0%} of the time. "
+            "Images from more generators and photo sources, given with `--extra DATA`, may raise that."
         )
-    elif record.second_folds and not score.unknown:
+    elif record.second_folds and not (score.unknown or score.unseen):
         yield "No member has taken the folds that leave generators out. Train a frozen one, or set `second_folds=true`."
     elif classes.detection:
         yield "Nothing here shows how a new generator would fare. Label two or more generators to measure that."

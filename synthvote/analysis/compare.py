@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from folds.manifest import VALIDATED
 from folds.splitting.splits import link
 from submissions.intervals import difference_interval
 from submissions.metrics import find_metric
@@ -25,7 +26,7 @@ def compare(first: RunFolder, second: RunFolder, metric_name: str | None) -> Non
         raise ValueError(f"{first.path} and {second.path} validate under different conditions")
     tables = [run.folds(records[run]) for run in runs]
     pictures = [table["digest"] + table["label"] for table in tables]
-    validated = [set(own[table["fold"] >= 0]) for own, table in zip(pictures, tables, strict=True)]
+    validated = [set(own[table["role"] == VALIDATED]) for own, table in zip(pictures, tables, strict=True)]
     shared = validated[0] & validated[1]
     if not shared:
         raise ValueError(f"{first.path} and {second.path} have no labelled image in common")

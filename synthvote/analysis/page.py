@@ -16,8 +16,10 @@ from synthvote.analysis.examples import Examples
 from synthvote.analysis.pictures import Pictures
 from synthvote.console import beside_final
 from synthvote.data.audit import Findings
+from synthvote.data.survey import describe
 from synthvote.json_files import read_as
 from synthvote.run_folder import RunFolder
+from synthvote.voting.expected import read_survey
 from synthvote.voting.records import RunScore, TunedVote
 from synthvote.voting.validation import CrossFitted
 
@@ -30,6 +32,7 @@ def render(run: RunFolder, tuned: TunedVote, pictures: Pictures) -> str:
     record, score = tuned.record, tuned.score
     saved = tuned.cross_fitted()
     audit = read_as(Findings, run.audit_file)
+    survey = read_survey(run)
     typical = find_metric("auto", views=score.views).typical(saved.rows.condition)
     examples = Examples(record.classes, saved, typical, pictures)
     label_errors = examples.label_errors()
@@ -47,8 +50,9 @@ def render(run: RunFolder, tuned: TunedVote, pictures: Pictures) -> str:
         record=record,
         validated_images=len(np.unique(saved.images)),
         audit=audit,
+        survey_lines=describe(survey) if survey else [],
         notes=beside_final(score),
-        advice=list(advice(record, score, audit, label_errors[0])),
+        advice=list(advice(record, score, audit, survey, label_errors[0])),
         conflicts=conflicts[:SETS_SHOWN],
         overlap=_overlap(saved, typical),
         generators=generators,
@@ -101,8 +105,10 @@ def _calibration_charts(score: RunScore) -> Iterator[Chart]:
 
 
 def _stability_chart(saved: CrossFitted) -> Chart:
-    """Every image has equally many validation views, and the clean one stands for the image that a user would give."""
-    rows = saved.rows[np.lexsort((saved.rows.condition, saved.images))]
+    """Of the images that have degraded views, which are equally many. The clean one is what a user would give."""
+    order = np.lexsort((saved.rows.condition, saved.images))
+    views = np.bincount(saved.images)
+    rows = saved.rows[order[views[saved.images[order]] == views.max()]]
     clean = rows[rows.condition == 0]
     doubts = {
         "least stable first": spread(rows.probabilities.reshape(len(clean), -1, rows.classes)),

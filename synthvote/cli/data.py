@@ -21,7 +21,7 @@ from synthvote.cli.options import (
 
 def audit(
     data: Data,
-    against: Annotated[Path | None, Option(metavar="IMAGES", help="Also look for copies in this test set.")] = None,
+    against: Annotated[Path | None, Option(metavar="IMAGES", help="Compare this test set with it.")] = None,
     output: Annotated[Path | None, Option(metavar="FILE", help="Write the findings as JSON.")] = None,
     group: Group = None,
     task: Task = None,
@@ -30,11 +30,12 @@ def audit(
     columns: Columns = None,
     on_unreadable: Skipping = "stop",
     force: Force = False,
+    recipe: Annotated[str, Option(metavar="NAME|FILE", help="Its first member looks at the test set.")] = "default",
 ) -> None:
     """Say how the data is understood, and find shortcuts and duplicates."""
     from synthvote.data.audit import audit
 
-    audit(data, against, output, force, hints(columns, real, group, ai_class, task), on_unreadable == "skip")
+    audit(data, against, output, force, hints(columns, real, group, ai_class, task), on_unreadable == "skip", recipe)
 
 
 def match(

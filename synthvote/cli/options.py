@@ -14,7 +14,8 @@ METRIC_NAMES = "robust_auc, auc, accuracy, balanced_accuracy, f1 or log_loss"
 Data = Annotated[Path, Argument(metavar="DATA", help="Folders of images, a table of labels, shards or an archive.")]
 Run = Annotated[Path, Option("--run", metavar="DIR", help="The run folder.")]
 Recipe = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="quick, default, gpu, a published recipe, or a TOML file.")
+    str | None,
+    Option(metavar="NAME|FILE", help="quick, default, large-images, gpu, a published recipe, or a TOML file."),
 ]
 Budget = Annotated[str | None, Option(metavar="TIME", help="Make the best use of this time, as in 90s, 20m or 2h.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any recipe key; repeatable.")]
@@ -30,7 +31,9 @@ Task = Annotated[
 ]
 Backbones = Annotated[
     list[str] | None,
-    Option("--backbone", metavar="NAME", help="efficientnet, convnext, vit, a member or a timm name; repeatable."),
+    Option(
+        "--backbone", metavar="NAME", help="A member, a family, an encoder such as siglip2, or a timm name; repeatable."
+    ),
 ]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 Metric = Annotated[str | None, Option(metavar="NAME", help=f"What final_score measures: {METRIC_NAMES}.")]
@@ -65,6 +68,19 @@ Fpr = Annotated[
 ]
 Threshold = Annotated[
     str | None, Option(metavar="P|NAME", help="Write labels, AI above this: a number, best, fpr or unseen.")
+]
+Extra = Annotated[
+    list[Path] | None, Option(metavar="DATA", help="More labelled images, trained on and never validated; repeatable.")
+]
+Validation = Annotated[
+    Path | None,
+    Option(metavar="DATA", help="Labelled images like the test's; they are trained on and decide the vote."),
+]
+Adapt = Annotated[
+    bool, Option("--adapt", help="Self-train on the test images, if that helps on left-out sources. Check the rules.")
+]
+Shares = Annotated[
+    str | None, Option(metavar="equal|LABEL=N,...", help="Make the answers match the test set's known class shares.")
 ]
 Calibration = Annotated[Path | None, Option(metavar="FILE", help="Apply what `synthvote calibrate` wrote.")]
 Columns = Annotated[

@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from synthvote.cli.options import (
+    Adapt,
     AiClass,
     Calibration,
     Columns,
@@ -24,6 +25,7 @@ from synthvote.cli.options import (
     RealClass,
     Run,
     Saved,
+    Shares,
     Skipping,
     Solution,
     Task,
@@ -45,6 +47,8 @@ def infer(
     threshold: Threshold = None,
     calibration: Calibration = None,
     unknown: Annotated[bool, Option("--unknown", help="Answer 'unknown' where no generator fits well.")] = False,
+    shares: Shares = None,
+    adapt: Adapt = False,
     guests: Guests = True,
     columns: Columns = None,
     on_unreadable: OnUnreadable = "stop",
@@ -59,7 +63,7 @@ def infer(
     from synthvote.inference.rule import Rule
     from synthvote.inference.stage import Submission, infer
 
-    rule = Rule(threshold, calibration, unknown)
+    rule = Rule(threshold, calibration, unknown, shares)
     submission = Submission(
         images,
         output,
@@ -72,6 +76,7 @@ def infer(
         on_unreadable=on_unreadable,
         hints=hints(columns),
         guests=guests,
+        adapt=adapt,
     )
     infer(run_folder(run), submission, device)
 

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from synthvote.budget.clock import Clock, read_duration
 from synthvote.cli.options import (
+    Adapt,
     AiClass,
     Assignments,
     Backbones,
@@ -15,6 +16,7 @@ from synthvote.cli.options import (
     Columns,
     Data,
     Device,
+    Extra,
     Folds,
     Force,
     Fpr,
@@ -28,9 +30,11 @@ from synthvote.cli.options import (
     Recipe,
     Run,
     Seed,
+    Shares,
     Skipping,
     Split,
     Task,
+    Validation,
     Values,
     Views,
     hints,
@@ -55,7 +59,11 @@ def run_all(
     like: Like = None,
     output: Annotated[Path | None, Option(metavar="FILE", help="Default: submission.json or .csv in the run.")] = None,
     values: Values = None,
+    adapt: Adapt = False,
+    shares: Shares = None,
     force: Force = False,
+    validation: Validation = None,
+    extra: Extra = None,
     recipe: Recipe = None,
     backbone: Backbones = None,
     budget: Budget = None,
@@ -77,13 +85,14 @@ def run_all(
     device: Device = "auto",
 ) -> None:
     """Audit, fold, train, tune, report and, with --test, write a submission."""
-    if test is None and (like or output or values):
-        raise typer.BadParameter("--like, --output and --values need --test")
+    if test is None and (like or output or values or adapt or shares):
+        raise typer.BadParameter("--like, --output, --values, --adapt and --shares need --test")
     try:
         clock = None if budget is None else Clock(read_duration(budget))  # before the imports, which count
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--budget") from None
     from synthvote import pipeline
+    from synthvote.inference.rule import Rule
     from synthvote.inference.stage import Submission
     from synthvote.training.request import Request
 
@@ -99,16 +108,23 @@ def run_all(
         skip_unreadable=on_unreadable != "stop",
         device=device,
         clock=clock,
+        extra=extra or [],
+        validation=validation,
     )
-    submission = (
-        Submission(test, output, like, values, force=force, on_unreadable=on_unreadable, hints=given) if test else None
-    )
+    submission = None
+    if test:
+        rule = Rule(shares=shares)
+        submission = Submission(
+            test, output, like, values, force=force, rule=rule, on_unreadable=on_unreadable, hints=given, adapt=adapt
+        )
     pipeline.run_all(run_folder(run), request, submission)
 
 
 def train(
     data: Data,
     run: Run,
+    validation: Validation = None,
+    extra: Extra = None,
     recipe: Recipe = None,
     backbone: Backbones = None,
     fold: Annotated[int | None, Option(min=0, metavar="K", help="Train only this fold, counted from 0.")] = None,
@@ -143,6 +159,8 @@ def train(
             hints=given,
             skip_unreadable=on_unreadable == "skip",
             device=device,
+            extra=extra or [],
+            validation=validation,
         ),
     )
 

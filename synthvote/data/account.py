@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from folds.dataset import Dataset
+from folds.manifest import EXTRA, TEST_LIKE
 from folds.messages import legible, some
 from synthvote.console import say, show_table
 
@@ -10,6 +11,8 @@ MOST_CLASSES_SHOWN = 20
 
 
 def give_account(dataset: Dataset) -> None:
+    added = dataset.rows["role"].value_counts()
+    dataset = dataset.without(dataset.only(EXTRA, TEST_LIKE).rows.index)
     rows, classes = dataset.rows, dataset.classes
     say(legible(f"Data: {len(rows):,} images of about {dataset.side} px from {dataset.source}"))
     say(f"Task: {_task(dataset)}")
@@ -26,6 +29,10 @@ def give_account(dataset: Dataset) -> None:
     say(f"  and {len(table) - MOST_CLASSES_SHOWN:,} more\n" if table[MOST_CLASSES_SHOWN:] else "")
     for line in _details(dataset):
         say(legible(line))
+    if EXTRA in added:
+        say(f"Extra: {added[EXTRA]:,} images are trained on and never validated")
+    if TEST_LIKE in added:
+        say(f"Validation: {added[TEST_LIKE]:,} images like the test's are trained on, and decide the vote out of fold")
 
 
 def _task(dataset: Dataset) -> str:

@@ -13,6 +13,7 @@ from synthvote.console import say, show_table
 from synthvote.data import reading
 from synthvote.data.account import give_account
 from synthvote.data.copies import copies_in
+from synthvote.data.survey import Survey, describe, on_keeping_shortcuts
 from synthvote.files import refuse_to_replace, write_json
 
 
@@ -52,10 +53,11 @@ class Findings(Record):
     images: int
     shortcuts: list[Shortcut]
     duplicates: Duplicates
+    test: Survey | None = None
 
 
 def audit(
-    data: Path, against: Path | None, output: Path | None, force: bool, hints: Hints, skip_unreadable: bool
+    data: Path, against: Path | None, output: Path | None, force: bool, hints: Hints, skip_unreadable: bool, recipe: str
 ) -> None:
     if output:
         refuse_to_replace(output, force or _is_an_audit(output))
@@ -63,7 +65,9 @@ def audit(
     dataset = reading.training_set(data, hints, skip_unreadable, any_order=True)
     findings = examine(dataset)
     if other is not None:
-        findings = findings.updated(duplicates=findings.duplicates.updated(against=_overlap(dataset.rows, other)))
+        other = _without_audited(dataset.rows, other)
+        duplicates = findings.duplicates.updated(against=_overlap(dataset.rows, other))
+        findings = findings.updated(duplicates=duplicates, test=_survey(dataset, other, findings, recipe))
     give_account(dataset)
     rows = [[found.feature, found.auc, "shortcut" if found.flagged else ""] for found in findings.shortcuts]
     show_table(["told from", "AUC", ""], rows)
@@ -103,14 +107,41 @@ def summary(findings: Findings) -> list[str]:
     ]
     if overlap := copies.against:
         lines.append(f"Of the other set's {overlap.images:,} images, {len(overlap.pairs):,} are copies of these")
+    if findings.test:
+        lines += describe(findings.test)
+    if findings.test and findings.test.shares_shortcuts is not None:
+        lines.append(on_keeping_shortcuts(findings.test))
     return lines
 
 
-def _overlap(rows: pd.DataFrame, other: pd.DataFrame) -> Overlap:
-    # The other set may be the whole download, of which the audited files are a part.
+def _survey(dataset: Dataset, test: pd.DataFrame, findings: Findings, recipe: str) -> Survey | None:
+    """Through the recipe's first member. The rest of the audit needs no model, and stands without it."""
+    from augment.conditions import usual_suite  # here, since an audit without a test set needs no torch
+    from augment.equalise import Equaliser
+    from models.device import choose_device
+    from models.probe import Probe
+    from synthvote.data.scout import Scout
+    from synthvote.recipe import check_recipe, read_recipe
+
+    member = next(iter(check_recipe(read_recipe(recipe), recipe).members.values()))
+    try:
+        probe = Probe(member, dataset.side, choose_device())
+    except OSError as error:
+        say(f"The test images' content is not compared with the training set's: {error}")
+        return None
+    scout = Scout(dataset.rows, Equaliser(), lambda: probe, seed=0)
+    return scout.survey(test, usual_suite(dataset.classes.detection), flagged(findings), stamp="", most=len(test))
+
+
+def _without_audited(rows: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """The other set may be the whole download, of which the audited files are a part."""
     other = other[~other["file"].map(Path.resolve).isin(set(map(Path.resolve, rows["file"])))].reset_index(drop=True)
     if other.empty:
         raise ValueError("--against names the very files that are audited; give the test set")
+    return other
+
+
+def _overlap(rows: pd.DataFrame, other: pd.DataFrame) -> Overlap:
     pairs = copies_in(rows, other.join(scan(other["file"].tolist())))
     return Overlap(images=len(other), pairs=[CopyPair(**pair) for pair in pairs.to_dict("records")])
 

@@ -64,7 +64,7 @@ def without_reserved(dataset: Dataset, skip: bool) -> Dataset:
             f"{found}: {some(dataset.rows['path'][owners.index])}; "
             "leave them out with --set reserved=skip, or lift the mark with `synthvote reserve --undo`"
         )
-    return dataset.without(owners.index, f"{found}, and are left out").with_every_class()
+    return dataset.without(owners.index, f"{found}, and are left out")
 
 
 def _noted(folder: Path) -> str | None:

@@ -95,7 +95,7 @@ def _for_scoring(record: RunRecord, names: list[str]) -> RunRecord:
 
 def _model_files(run: RunFolder, record: RunRecord) -> list[Path]:
     folds = range(record.recipe.folds)
-    return [
+    return [file for file in map(run.likeness_file, record.recipe.members) if file.exists()] + [
         file
         for name in record.recipe.members
         for file in [run.trunk_file(name), run.history_file(name, 0), *(run.top_file(name, fold) for fold in folds)]

@@ -13,6 +13,7 @@ from folds.images.decode import Source
 from folds.images.scan import Unreadable
 from models.device import choose_device, quicker_devices
 from models.inference import show_views
+from models.likeness import SKETCH_WIDTH
 from models.member import Member
 from models.pixels import Images, Shown, identities_of
 from synthvote.files import digest
@@ -38,6 +39,7 @@ class Engine:
         fast: bool = False,
         vote: Vote | None = None,
         shows_progress: bool = True,
+        keeps_sketches: bool = False,
     ) -> None:
         self.tuned = tuned
         self.record = tuned.record
@@ -49,6 +51,15 @@ class Engine:
         self.fast = fast_plan(run, tuned, self.device) if fast else None
         self.vote = (vote or tuned.vote).updated(rounds=self.fast.rounds if self.fast else [])
         self.members = self._load_members(run)
+        members, classes = len(self.names), len(self.classes)
+        self.layout = np.dtype(
+            [
+                ("probabilities", float, classes),
+                ("logits", float, (members, classes)),
+                ("unlikeness", float),
+                ("sketches", np.float16, (members, SKETCH_WIDTH if keeps_sketches else 0)),
+            ]
+        )
         # Of all folds, with a shared trunk counted once. Some competitions cap it.
         self.parameters = sum(run.parameters(self.names[number]) for number in self.members)
 
@@ -63,21 +74,18 @@ class Engine:
 
         With the scan's `digests`, a random condition follows an image's pixels and not its place in the list.
         """
-        scores = self.score_all(files, conditions, digests=digests)
-        return self.vote.answer(scores.reshape(-1, len(self.classes)))
+        return self.vote.answer(
+            self.score_all(files, conditions, digests)["probabilities"].reshape(-1, len(self.classes))
+        )
 
     def score_all(
-        self,
-        files: Sequence[Source],
-        conditions: Sequence[str] = (CLEAN,),
-        explain: bool = False,
-        digests: Sequence[str] = (),
+        self, files: Sequence[Source], conditions: Sequence[str] = (CLEAN,), digests: Sequence[str] = ()
     ) -> np.ndarray:
         """As `score`, but all at once, and a file that cannot be read is an error."""
         if not files:
             raise ValueError("no images to score")
         unread: dict[int, str] = {}
-        scores = np.concatenate(list(self.score(files, unread, conditions, explain, digests)))
+        scores = np.concatenate(list(self.score(files, unread, conditions, digests)))
         if unread:
             # An image in memory has no name but its place in the list.
             causes = [
@@ -92,20 +100,13 @@ class Engine:
         files: Sequence[Source],
         unread: dict[int, str],
         conditions: Sequence[str] = (CLEAN,),
-        explain: bool = False,
         digests: Sequence[str] = (),
     ) -> Iterator[np.ndarray]:
-        """A few files at a time, the probabilities that `vote.answer` takes, as (file, condition, class).
+        """A few files at a time, a structured array of (file, condition) with the fields of `layout`.
 
-        To `explain`, it gives the members' logits instead, as (file, one of `EXPLAINED`, member, class).
-        A file that cannot be read is noted in `unread`, and gets NaN.
+        `vote.answer` takes the `probabilities`. `unlikeness` is the mean of the members that measure it. What a member
+        was not asked is NaN, and so is all of a file that cannot be read, which is noted in `unread`.
         """
-        if explain and self.fast:
-            raise ValueError("explaining needs every member's score, so it cannot be fast")
-        if explain:
-            conditions = EXPLAINED
-        score_views = self._logits if explain else self._probabilities
-        shape_of_view = self.shape_per_file(explain)[1:]
         identities = identities_of(digests) if self.record.views_follow == "pixels" else ()
         images = Images(files, self.record.recipe.seed, equaliser=self.record.equaliser, identities=identities)
         views = ((row, AS_GIVEN + condition) for row in range(len(files)) for condition in conditions)
@@ -113,19 +114,23 @@ class Engine:
         quiet = {} if self.shows_progress else {"disable": True}  # `disable=False` would override TQDM_DISABLE
         with tqdm(total=len(files) * len(conditions), desc="scoring", unit="image", leave=False, **quiet) as bar:
             for shown in show_views(images, views, preprocessings, unread):
-                scores = np.full((len(shown), *shape_of_view), np.nan)
+                scores = self.blank(len(shown))
                 if readable := [place for place, view in enumerate(shown) if view]:
-                    scores[readable] = score_views([shown[place] for place in readable])
-                yield scores.reshape(-1, len(conditions), *shape_of_view)
+                    scores[readable] = self._score_views([shown[place] for place in readable])
+                yield scores.reshape(-1, len(conditions))
                 bar.update(len(shown))
 
-    def shape_per_file(self, explain: bool) -> tuple[int, ...]:
-        """Of what `score` gives, with its default conditions."""
-        return (len(EXPLAINED), len(self.names), len(self.classes)) if explain else (1, len(self.classes))
+    def blank(self, *shape: int) -> np.ndarray:
+        return np.full(shape, np.nan, self.layout)
+
+    def conditions(self, explain: bool) -> Sequence[str]:
+        if explain and self.fast:
+            raise ValueError("explaining needs every member's score, so it cannot be fast")
+        return EXPLAINED if explain else (CLEAN,)
 
     def stamp(self, *asked: object) -> str:
         """A digest of the vote and how it is run, and of what is `asked` of it."""
-        inputs = [self.tuned.vote.inputs, self.device.target.type, self.device.precision, self.fast, asked]
+        inputs = [self.tuned.vote.inputs, self.device.target.type, self.device.precision, self.fast, self.layout, asked]
         return digest(ascii(inputs).encode())
 
     def use_feature_store(self, views: int) -> None:
@@ -145,11 +150,18 @@ class Engine:
             members[number] = member.with_tops(member.tops, member.flip and self.fast.flip)
         return members
 
-    def _probabilities(self, shown: list[Shown]) -> np.ndarray:
+    def _score_views(self, shown: list[Shown]) -> np.ndarray:
+        scores, unlikeness, judges = self.blank(len(shown)), np.zeros(len(shown)), np.zeros(len(shown))
+
         def ask(member: int, rows: np.ndarray) -> np.ndarray:
-            return self.members[member].logits([shown[row] for row in rows])
+            look = self.members[member].look([shown[row] for row in rows])
+            scores["logits"][rows, member] = look.logits
+            if look.sketches is not None:
+                scores["sketches"][rows, member] = look.sketches[:, : scores["sketches"].shape[2]]
+                unlikeness[rows] += look.unlikeness
+                judges[rows] += 1
+            return look.logits
 
-        return self.vote.poll(ask, len(shown))
-
-    def _logits(self, shown: list[Shown]) -> np.ndarray:
-        return np.stack([member.logits(shown) for member in self.members.values()], 1)
+        scores["probabilities"] = self.vote.poll(ask, len(shown))
+        np.divide(unlikeness, judges, out=scores["unlikeness"], where=judges > 0)
+        return scores

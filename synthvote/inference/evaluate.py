@@ -1,8 +1,6 @@
 """The evaluate stage: a labelled set, scored under every condition."""
 
-import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +13,7 @@ from ensemble.vote import Answers
 from folds.classes import Classes
 from folds.dataset import Dataset
 from folds.images.scan import scan_readable
-from folds.manifest import NO_HINTS, Hints, inherit, left_out_note
+from folds.manifest import NO_HINTS, Hints, left_out_note
 from folds.messages import some
 from submissions.metrics import Predictions
 from submissions.reliability import OperatingPoint, Reliability, at_threshold, calibration, operating_point
@@ -63,7 +61,7 @@ def evaluate(
     folder = output or (run.fast_folder if fast else run.path)
     _check_output(folder)
 
-    whole = _read(record, data, hints, skip_unreadable)
+    whole = reading.other_set(data, "test", record.classes, record.data.hints, hints, skip_unreadable)
     dataset = whole if record.bundle else _without_training_images(run, record, whole)
     give_account(dataset)
     table = dataset.rows
@@ -125,18 +123,6 @@ def _write_predictions(
         truth=views["label"].to_numpy(),
     )
     write_table(file, list(table), table.itertuples(index=False))
-
-
-def _read(record: RunRecord, data: Path, hints: Hints, skip_unreadable: bool) -> Dataset:
-    """With the columns that were named for training, unless this set is laid out in another way."""
-    trained = record.data.hints
-    columns = {role: name for role, name in trained.columns.items() if role not in ("fold", "split")}
-    task = None if record.classes.detection else trained.task
-    inherited = inherit(hints, Hints(real_classes=trained.real_classes, columns=columns, task=task))
-    if inherited.columns != hints.columns:
-        with contextlib.suppress(ValueError):
-            return reading.labelled_test_set(data, inherited, record.classes, skip_unreadable)
-    return reading.labelled_test_set(data, replace(inherited, columns=hints.columns), record.classes, skip_unreadable)
 
 
 def _without_training_images(run: RunFolder, record: RunRecord, dataset: Dataset) -> Dataset:

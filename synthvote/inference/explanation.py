@@ -10,12 +10,11 @@ from synthvote.inference.engine import Engine
 
 @dataclass(frozen=True)
 class Explanation:
-    """Each array has a row per image. `probabilities` are of the image as it is, for `vote.answer`.
+    """Each array has a row per image.
 
     A member's score is its P(AI) in detection, and otherwise its probability for the vote's likeliest class.
     """
 
-    probabilities: np.ndarray
     members: dict[str, np.ndarray]
     spread: np.ndarray
 
@@ -25,15 +24,13 @@ class Explanation:
         return {name: [None if np.isnan(cell) else cell for cell in cells.tolist()] for name, cells in columns.items()}
 
 
-def explanation_of(engine: Engine, logits: np.ndarray) -> Explanation:
-    """`logits` are as `Engine.score` gives them: (image, condition, member, class), with the clean image first."""
-    vote = engine.vote
-    by_condition = logits.transpose(1, 2, 0, 3)  # (condition, member, image, class)
-    voted = [vote.combine(of_condition) for of_condition in by_condition]
+def explanation_of(engine: Engine, scores: np.ndarray) -> Explanation:
+    """`scores` are as `Engine.score` gives them, with the clean image first."""
+    vote, voted, logits = engine.vote, scores["probabilities"].swapaxes(0, 1), scores["logits"][:, 0]
     label = 1 if engine.classes.detection else voted[0].argmax(1)
     members = {
-        name: np.exp(vote.evidence(by_condition[0, number], number))[np.arange(len(logits)), label]
+        name: np.exp(vote.evidence(logits[:, number], number))[np.arange(len(logits)), label]
         for number, name in enumerate(engine.names)
     }
     calibrated = np.stack([vote.answer(probabilities).probabilities for probabilities in voted], axis=1)
-    return Explanation(voted[0], members, spread(calibrated))
+    return Explanation(members, spread(calibrated))

@@ -125,7 +125,7 @@ def _make_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan:
         modes.append(Mode(seconds, np.array([trial.errors(flip) for trial in best])))
         settings_of_mode.append(([trial.precision for trial in best], flip))
 
-    rows = SavedLogits(run, record).views(names).rows
+    rows = SavedLogits(run, record).deciding(names).rows
     choice, cost = find_speedups(rows, tuned.vote, record.metric, modes, overhead, record.recipe.seed)
     precisions, flip = settings_of_mode[choice.mode]
     return FastPlan(

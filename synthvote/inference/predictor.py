@@ -17,6 +17,7 @@ from synthvote.inference.engine import Engine
 from synthvote.inference.explanation import explanation_of
 from synthvote.inference.fast import FastPlan
 from synthvote.inference.tables import answer_table
+from synthvote.inference.unlike import marks
 
 Given = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
@@ -39,18 +40,19 @@ class Predictor:
         Arrays are (height, width, RGB), or a stack of those: uint8, or fractions from 0 to 1.
         Columns: `image_path` (for an image with no file, its place in the list), `label`, `pred` (P(AI), if a class is
         real) and `p_<label>` for each class. `explain` adds each member's score and the `spread`.
+        `unlike_training` comes last, if the vote has a member that can tell.
         """
         engine = self.engine
         classes = engine.classes
         names, sources = _list_images(images)
         if engine.warning:
             warnings.warn(engine.warning, stacklevel=2)
+        scores = engine.score_all(sources, engine.conditions(explain))
+        table = answer_table(names, engine.vote.answer(scores["probabilities"][:, 0]), classes)
         if explain:
-            explanation = explanation_of(engine, engine.score_all(sources, explain=True))
-            table = answer_table(names, engine.vote.answer(explanation.probabilities), classes)
-            table = table.assign(**explanation.columns())
-        else:
-            table = answer_table(names, engine.answer(sources), classes)
+            table = table.assign(**explanation_of(engine, scores).columns())
+        if not np.isnan(unlikeness := scores["unlikeness"][:, 0]).all():
+            table["unlike_training"] = marks(unlikeness)
         # Labels that were numbers or booleans come back as such, so that they equal the user's own.
         values = dict(zip(classes.labels, classes.values, strict=True))
         return table.assign(label=[values.get(label, label) for label in table["label"]])

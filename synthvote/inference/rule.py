@@ -1,13 +1,17 @@
-"""What `--threshold`, `--calibration` and `--unknown` ask for, checked and set on a vote."""
+"""What `--threshold`, `--calibration`, `--unknown` and `--shares` ask for, checked and set on a vote."""
 
 import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 from pydantic import ValidationError, field_validator
 
-from ensemble.vote import Calibration, Vote
+from ensemble.shares import match_shares
+from ensemble.vote import Answers, Calibration, Vote
 from folds.classes import Classes
+from folds.messages import some
 from submissions.formats import UNKNOWN
 
 
@@ -36,6 +40,7 @@ class Rule:
     threshold: str | float | None = None
     calibration: Path | None = None
     unknown: bool = False
+    shares: str | None = None
 
     @property
     def wants_labels(self) -> bool:
@@ -59,6 +64,30 @@ class Rule:
         if self.unknown:
             vote = vote.updated(unknown_below=self._least_confidence(vote, classes))
         return vote
+
+    def class_shares(self, classes: Classes) -> np.ndarray | None:
+        """From `equal`, or from a share or a count for each class, as in `real=0.3,ai=0.7`."""
+        if self.shares is None:
+            return None
+        if self.wants_labels:
+            raise ValueError("--shares decides the labels, so it cannot go with --threshold or --unknown")
+        if self.shares.strip().lower() == "equal":
+            return np.full(len(classes), 1 / len(classes))
+        entries = [entry.rpartition("=") for entry in self.shares.split(",")]
+        amounts = {classes.index(name.strip()): pd.to_numeric(amount, "coerce") for name, _, amount in entries}
+        shares = np.array([amounts.get(index, math.nan) for index in range(len(classes))], float)
+        if len(entries) != len(classes) or not (np.isfinite(shares) & (shares > 0)).all():
+            example = some([f"{label}=1" for label in classes.labels], 20).replace(", ", ",")
+            raise ValueError(f"--shares {self.shares}: give equal, or a number above 0 for each class, as in {example}")
+        return shares / shares.sum()
+
+    def with_shares(self, answers: Answers, classes: Classes, rows: np.ndarray) -> Answers:
+        """The shares are those among these rows. The others keep their answers."""
+        if (shares := self.class_shares(classes)) is None or not len(rows):
+            return answers
+        probabilities, decisions = answers.probabilities.copy(), answers.decisions.copy()
+        probabilities[rows], decisions[rows] = match_shares(probabilities[rows], shares)
+        return Answers(probabilities, decisions)
 
     def _threshold(self, vote: Vote, classes: Classes) -> float:
         if not classes.detection:

@@ -1,5 +1,6 @@
 """Scoring many files: shared out among the ranks, and taken up where an earlier try left off."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +13,16 @@ from synthvote.resuming import ScoreMemory
 
 
 def score_files(
-    engine: Engine, files: list[Path], explain: bool, memory: ScoreMemory
+    engine: Engine, files: list[Path], conditions: Sequence[str], memory: ScoreMemory
 ) -> tuple[np.ndarray, dict[int, str]]:
     """On rank 0: what `Engine.score` gives for each file, and by row why a file could not be read."""
     team = everyone()
     keys = [file_stamp(file) for file in files]
     known = memory.recall() if team.is_rank_zero else {}
-    scores = np.full((len(files), *engine.shape_per_file(explain)), np.nan)
+    scores = engine.blank(len(files), len(conditions))
     for row, key in enumerate(keys):
-        scores[row] = known.get(key, np.nan)
+        if key in known:
+            scores[row] = known[key]
     todo = team.broadcast([row for row, key in enumerate(keys) if key not in known])
     if team.is_rank_zero and len(todo) < len(files):
         say(f"{len(files) - len(todo):,} images were scored by an earlier try")
@@ -28,7 +30,7 @@ def score_files(
     own_rows = todo[team.rank :: team.size]
     unread: dict[int, str] = {}  # by place in `own_rows`
     done = 0
-    for chunk in engine.score([files[row] for row in own_rows], unread, explain=explain):
+    for chunk in engine.score([files[row] for row in own_rows], unread, conditions):
         places = range(done, done + len(chunk))
         scores[[own_rows[place] for place in places]] = chunk
         readable = [own_rows[place] for place in places if place not in unread]

@@ -1,20 +1,23 @@
-"""A run's folds, and the extra split that measures what happens with a generator that was never seen."""
+"""A run's folds, and the extra split that measures what happens with sources that were never seen."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from folds.dataset import Dataset
-from folds.splitting.folding import deal_folds, given_folds
+from folds.manifest import TEST_LIKE, VALIDATED
+from folds.splitting.folding import deal_folds, deal_sources, following, given_folds
 from folds.splitting.names import OWN_FOLDS
-from folds.splitting.splits import withheld_classes
+from folds.splitting.sources import Sketch, name_sources, pair_groups, source_numbers
+from folds.splitting.splits import assign_folds, withheld_classes
 from models.dataset import Split
 from synthvote.recipe import Recipe
-from synthvote.record import SecondFolds
+from synthvote.record import SecondFolds, TunedFor
 
 
-def extra_split_name(dataset: Dataset, recipe: Recipe) -> SecondFolds:
+def extra_split_name(dataset: Dataset, recipe: Recipe, aim: TunedFor) -> SecondFolds:
     detection = dataset.classes.detection
     if recipe.unknown and detection:
         raise ValueError(f"--unknown is for attribution, and {dataset.source} has only real and AI")
@@ -29,9 +32,13 @@ def extra_split_name(dataset: Dataset, recipe: Recipe) -> SecondFolds:
                 f"too few for {recipe.folds} folds; label the generators, or lower --folds"
             )
         return "seen"
-    if not detection or dataset.generators < 2:
-        return "unknown" if recipe.unknown else None
-    return "seen" if _leaves_generators_out(dataset) else "unseen"
+    if recipe.unknown:
+        return "unknown"
+    if aim == "new_sources":
+        return "unseen"
+    if detection and dataset.generators > 1:
+        return "seen" if _leaves_generators_out(dataset) else "unseen"
+    return "unseen" if detection and recipe.leave_sources_out else None
 
 
 def _leaves_generators_out(dataset: Dataset) -> bool:
@@ -40,37 +47,69 @@ def _leaves_generators_out(dataset: Dataset) -> bool:
     return bool((dataset.rows[dataset.is_ai].groupby("generator")[together].nunique() == 1).all())
 
 
-def fold_table(dataset: Dataset, recipe: Recipe, extra: SecondFolds) -> pd.DataFrame:
-    """What folds.csv holds."""
-    table = dataset.rows[["id", "path", "label", "generator", "group", "digest"]]
-    if dataset.given_folds:
-        table = table.assign(fold=given_folds(dataset))
-    elif recipe.split == "generators":
-        table = table.assign(fold=deal_folds(dataset, recipe.folds, recipe.seed, "generator"))
-    else:
-        table = table.assign(fold=deal_folds(dataset, recipe.folds, recipe.seed, "group"))
+def fold_table(dataset: Dataset, recipe: Recipe, extra: SecondFolds, sketch: Sketch) -> pd.DataFrame:
+    """What folds.csv holds. An added row stays out of the fold of its copy, its group or its left-out source."""
+    rows, validated = dataset.rows, dataset.only(VALIDATED)
+    table = rows[["id", "path", "label", "generator", "group", "digest"]].copy()
+    if len(validated.rows) < len(rows):
+        table["role"] = rows["role"]
+    folds = pd.Series(_own_folds(validated, recipe))
+    if len(test_like := dataset.only(TEST_LIKE).rows):
+        paired = test_like.assign(pair=pair_groups(test_like, sketch(test_like.index.to_numpy())))
+        dealt = _test_like_folds(paired, following(rows, folds, rows["group"])[paired.index], recipe)
+        folds = pd.concat([folds, dealt])
+        table.loc[paired.index, "group"] = paired.groupby("pair")["group"].transform("min")
+    table["fold"] = following(rows, folds, rows["group"]).fillna(-1).astype(int)
+
     if extra == "unseen":
-        folds = min(recipe.folds, dataset.generators)
-        return table.assign(second_fold=deal_folds(dataset, folds, recipe.seed, "generator"))
-    if extra == "seen":
-        groups_are_generators = (dataset.rows[dataset.is_ai].groupby("generator")["group"].nunique() == 1).all()
-        folds = recipe.folds
-        return table.assign(
-            second_fold=deal_folds(dataset, folds, recipe.seed, "copy" if groups_are_generators else "group")
-        )
-    return table.assign(second_fold=table["fold"]) if extra else table
+        # Real images are paired with AI ones only within a fold, so more clusters give the forecast more pairs.
+        clusters = 2 * recipe.folds if dataset.classes.detection else recipe.folds
+        sources = name_sources(validated.rows, clusters, sketch, recipe.seed)
+        table["source"] = sources.reindex(rows.index).fillna(rows["generator"])
+        second = deal_sources(validated, sources, recipe.folds, recipe.seed)
+        together = pd.Series(source_numbers(table["label"], table["source"]))
+    elif extra == "seen":
+        groups_are_generators = (validated.rows[validated.is_ai].groupby("generator")["group"].nunique() == 1).all()
+        unit: Literal["copy", "group"] = "copy" if groups_are_generators else "group"
+        second, together = deal_folds(validated, recipe.folds, recipe.seed, unit), rows[unit]
+    else:
+        return table.assign(second_fold=table["fold"]) if extra else table
+    return table.assign(second_fold=following(rows, pd.Series(second), together).fillna(-1).astype(int))
+
+
+def _own_folds(dataset: Dataset, recipe: Recipe) -> np.ndarray:
+    if dataset.given_folds:
+        return given_folds(dataset)
+    return deal_folds(dataset, recipe.folds, recipe.seed, "generator" if recipe.split == "generators" else "group")
+
+
+def _test_like_folds(rows: pd.DataFrame, tied: pd.Series, recipe: Recipe) -> pd.Series:
+    """`tied` has the fold of each row that must go with a training image. The rest of its pair goes there too."""
+    try:
+        dealt = assign_folds(rows["label"], rows["generator"], rows["pair"].to_numpy(), recipe.folds, recipe.seed)
+    except ValueError as error:
+        raise ValueError(f"--validation: {error}") from None
+    return tied.fillna(tied.groupby(rows["pair"]).transform("first")).fillna(pd.Series(dealt, rows.index))
 
 
 def as_csv(table: pd.DataFrame) -> str:
     return table.to_csv(index=False, lineterminator="\n")
 
 
-def named_splits(table: pd.DataFrame, labels: np.ndarray, validated: np.ndarray, extra: SecondFolds) -> list[Split]:
+def named_splits(table: pd.DataFrame, labels: np.ndarray, roles: np.ndarray, extra: SecondFolds) -> list[Split]:
     """The run's own folds, and any that only measure."""
-    splits = [Split.by_fold(OWN_FOLDS, table["fold"].to_numpy(), validated)]
+    validated = roles == VALIDATED
+    splits = [Split.by_fold(OWN_FOLDS, table["fold"].to_numpy(), validated | (roles == TEST_LIKE))]
     if extra:
         splits.append(Split.by_fold(extra, table["second_fold"].to_numpy(), validated))
     if extra == "unknown":  # each fold stays blind to some classes, which then stand in for new generators
         withheld = withheld_classes(labels.max() + 1, len(splits[1]))[:, labels]
         splits[1] = replace(splits[1], trained=splits[1].trained & ~withheld)
     return splits
+
+
+def tuning_split(splits: list[Split], roles: np.ndarray, aim: TunedFor) -> Split | None:
+    """The folds on which members choose their settings, unless those are the run's own."""
+    if aim == "validation":
+        return replace(splits[0], scored=splits[0].scored & (roles == TEST_LIKE))
+    return splits[1] if aim == "new_sources" else None

@@ -142,6 +142,7 @@ class MemberTraining:
         history = FoldHistory(
             device=str(member.device),
             ranks=member.device.team.size,
+            tuned_for=self.record.tuned_for,
             seconds=seconds,
             parameters=member.parameters(self.data.folds),
             epochs=results[OWN_FOLDS].history,
@@ -152,9 +153,21 @@ class MemberTraining:
             write_tensors(draft / run.top_file(name, fold).name, tensors, {"trunk": self.member.trunk_digest})
             for split, result in results.items():
                 _save_logits(draft / run.logits_file(name, fold, split).name, result, self.data)
+            if fold == 0:
+                self._save_likeness(draft)
             (draft / run.history_file(name, fold).name).write_text(history.model_dump_json(indent=2))
         for split in results:
             self._snapshot_file(split, fold).unlink(missing_ok=True)
+
+    def _save_likeness(self, draft: Path) -> None:
+        """`--adapt` is tried out on the sketches, which only a run that leaves sources out can do."""
+        run, member, data = self.run, self.member, self.data
+        if (likeness := member.fit_likeness(data)) is None:
+            return
+        write_tensors(draft / run.likeness_file(member.name).name, likeness.state_dict())
+        if self.record.second_folds == "unseen":
+            sketches = member.sketches(likeness, np.flatnonzero(data.view_conditions == CLEAN))
+            np.savez(draft / run.sketches_file(member.name).name, sketches=sketches.astype(np.float16))
 
     def _snapshot_file(self, split: SplitName, fold: int) -> Path:
         return self._progress_folder / f"{'fold' if split == OWN_FOLDS else 'second'}{fold}.safetensors"
@@ -198,4 +211,5 @@ def _accuracy(result: TrainedFold, data: TrainingSet) -> str:
     right = result.logits.argmax(1) == data.labels[data.view_images[result.views]]
     conditions = data.view_conditions[result.views]
     degraded = (conditions != CLEAN) & ~np.char.startswith(conditions, AS_GIVEN)
-    return f"accuracy {right[conditions == CLEAN].mean():.3f} clean, {right[degraded].mean():.3f} degraded"
+    kinds = {"clean": right[conditions == CLEAN], "degraded": right[degraded]}
+    return "accuracy " + ", ".join(f"{own.mean():.3f} {kind}" for kind, own in kinds.items() if len(own))

@@ -81,7 +81,11 @@ def _other_views(theirs: RunRecord, ours: RunRecord) -> str | None:
         return f"other classes ({_named(theirs.classes)}, not {_named(ours.classes)})"
     if ours.views_follow != theirs.views_follow:
         return "other validation views, since only one of the two runs was begun in format 3"
-    for key, what in [("second_folds", "other second folds"), ("equaliser", "another equaliser")]:
+    for key, what in [
+        ("second_folds", "other second folds"),
+        ("equaliser", "another equaliser"),
+        ("tuned_for", "another aim"),
+    ]:
         here, there = getattr(ours, key), getattr(theirs, key)
         if here != there:
             return f"{what} ({there or 'none'}, not {here or 'none'})"

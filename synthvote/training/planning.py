@@ -11,6 +11,7 @@ from folds.dataset import Dataset
 from models.settings import DERIVED_KEYS, ResolvedMember
 from synthvote.data.audit import Findings
 from synthvote.data.copies import write_fingerprints
+from synthvote.data.survey import Survey
 from synthvote.files import digest, write_json, write_text
 from synthvote.recipe import as_tables, resolved_members
 from synthvote.record import RunRecord
@@ -22,6 +23,8 @@ from synthvote.training.folding import as_csv
 from synthvote.training.recording import create_run, extend_run
 from synthvote.training.request import Request, read_inputs
 
+NEWER_DEFAULTS = ("penalty", "auto"), ("from_depth", 1), ("prompts", False)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -31,6 +34,7 @@ class Plan:
     missing: dict[str, list[int]]  # the folds to train, by member
     found: RunRecord | None  # what the folder held when this plan was made
     audit: Findings
+    survey: Survey | None  # of this command's test images
 
     @property
     def recipe(self) -> ResolvedRecipe:
@@ -55,14 +59,14 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     trained = [name for name in earlier.recipe.members if run.finished_folds(name)] if earlier else []
     inputs = read_inputs(run, earlier, request)
     if earlier and trained:
-        record = extend_run(inputs, earlier, run, trained)
-        table = run.folds(earlier)
+        record, table, survey = extend_run(run, inputs, earlier, request, trained)
     else:
-        record, table = create_run(inputs, earlier, request)
+        record, table, survey = create_run(run, inputs, earlier, request)
     names = inputs.picked if request.backbones else [*inputs.picked, *record.ledger().planned]
     wanted = set(range(record.recipe.folds) if request.fold is None else [request.fold])
     missing = {name: sorted(wanted - set(usable_folds(run, record, name))) for name in names}
-    return Plan(replace(inputs.dataset, classes=record.classes), table, record, missing, earlier, inputs.audit)
+    dataset = replace(inputs.dataset, classes=record.classes)
+    return Plan(dataset, table, record, missing, earlier, inputs.audit, survey)
 
 
 def amend(plan: Plan, members: Mapping[str, ResolvedMember | None], asked: Mapping[str, RecipeTable]) -> Plan:
@@ -80,19 +84,22 @@ def save_plan(run: RunFolder, plan: Plan) -> Plan | None:
         run.save_record(plan.record)
         if not run.folds_file.exists() or digest(run.folds_file.read_bytes()) != plan.record.folds_digest:
             run.fingerprints_file.unlink(missing_ok=True)
+            run.survey_file.unlink(missing_ok=True)
             write_text(run.folds_file, as_csv(plan.table))
         if not run.fingerprints_file.exists():
             write_fingerprints(run.fingerprints_file, plan.dataset.rows, plan.dataset.source)
         write_json(run.audit_file, plan.audit.as_json())
+        if plan.survey:
+            write_json(run.survey_file, plan.survey.as_json())
         return replace(plan, found=run.record())
 
 
 def member_stamp(record: RunRecord, name: str) -> str:
     """A digest of all that a member's training depends on."""
     member = record.recipe.members.get(name, {})
-    # Keys that change no snapshot are left out, so that the unfinished work of a format-3 run keeps its stamp.
+    # Keys that change no snapshot are left out, so that the unfinished work of an older run keeps its stamp.
     settings = {key: value for key, value in member.items() if value or key not in DERIVED_KEYS}
-    settings = {key: value for key, value in settings.items() if key != "kind" and (key, value) != ("penalty", "auto")}
+    settings = {key: value for key, value in settings.items() if key != "kind" and (key, value) not in NEWER_DEFAULTS}
     inputs = [
         {"labels": record.classes.labels, "names": record.classes.names},
         record.folds_digest,

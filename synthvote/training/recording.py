@@ -1,9 +1,11 @@
 """The record and the folds of a new run, and those of a run that already has trained folds and is to get more."""
 
+import functools
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -11,37 +13,46 @@ import synthvote
 from augment.conditions import SUITES
 from augment.equalise import Equaliser
 from folds.audit.shortcuts import find_shortcuts
-from models.device import choose_device
+from folds.manifest import EXTRA, VALIDATED
 from models.members import member_class, resolve
-from models.probe import Probe
-from models.settings import ResolvedMember
+from models.settings import MemberSettings, ResolvedMember
 from submissions.metrics import find_metric
 from synthvote.budget.ledger import Ledger
 from synthvote.data.audit import flagged
 from synthvote.data.equalising import choose_equaliser
+from synthvote.data.survey import Survey
 from synthvote.files import digest
-from synthvote.recipe import Recipe, as_tables
-from synthvote.record import DataRecord, RunRecord, SecondFolds, ViewsFollow
+from synthvote.recipe import as_tables
+from synthvote.record import DataRecord, RunRecord, SecondFolds, TunedFor, ViewsFollow
 from synthvote.run_folder import RunFolder
 from synthvote.settings import RecipeTable, ResolvedRecipe
+from synthvote.training.aiming import choose_aim, make_probe, make_scout, survey_test
 from synthvote.training.conflicts import refuse_other_data, refuse_other_settings
 from synthvote.training.folding import as_csv, extra_split_name, fold_table
 from synthvote.training.request import Inputs, Request
-from synthvote.weights import download
 
 LIBRARIES = ("albumentations", "numpy", "opencv-python-headless", "optuna", "pillow", "timm", "torch")
 # About this many degraded views make the validation score's noise that of the images, not of the views.
 ENOUGH_VIEWS = 3000
 MOST_AUTO_VIEWS = 4
+# A recipe that degrades only a share of the images still gets about this many degraded views.
+FEWEST_VIEWS = 200
+
+
+class Drafted(NamedTuple):
+    record: RunRecord
+    table: pd.DataFrame
+    survey: Survey | None
 
 
 @dataclass(frozen=True)
 class Basis:
-    """What all members of a run stand on. It is settled when the run is created."""
+    """What all members of a run stand on. All but `tuned_for` is settled when the run is created."""
 
     folds_digest: str
     second_folds: SecondFolds
     equaliser: Equaliser
+    tuned_for: TunedFor
     views_follow: ViewsFollow = "pixels"
 
 
@@ -53,35 +64,47 @@ class Kept:
     budget: Ledger | None = None
 
 
-def create_run(inputs: Inputs, earlier: RunRecord | None, request: Request) -> tuple[RunRecord, pd.DataFrame]:
+def create_run(run: RunFolder, inputs: Inputs, earlier: RunRecord | None, request: Request) -> Drafted:
     """An `earlier` run has no trained fold to lose. Only its budget's plan is kept, and only for the same job."""
     recipe = inputs.recipe
-    second_folds = extra_split_name(inputs.dataset, recipe)
-    equaliser = _choose_equaliser(inputs, recipe, request)
+    equaliser = _choose_equaliser(inputs, request)
+    survey = survey_test(run, inputs, request, equaliser)
+    aim = choose_aim(inputs, survey, earlier.tuned_for if earlier else "training")
+    second_folds = extra_split_name(inputs.dataset.only(VALIDATED), recipe, aim)
+    if second_folds != "unseen" and aim == "new_sources":  # the one extra split measures something else
+        aim = "training"
     # A recipe without a frozen member would never measure the second folds, so its first member does.
     undecided = [
         one.second_folds == "auto" and not member_class(one).folds_share_work for one in recipe.members.values()
     ]
-    if second_folds and all(undecided):
+    if aim == "new_sources":  # the vote is fitted on the second folds, so every member needs them
+        inputs = _taking_second_folds(inputs, [name for name, no in zip(recipe.members, undecided, strict=True) if no])
+    elif second_folds and all(undecided):
         inputs = _taking_second_folds(inputs, inputs.picked[:1])
-    table = fold_table(inputs.dataset, recipe, second_folds)
+    table = fold_table(inputs.dataset, recipe, second_folds, make_scout(inputs, request, equaliser).sketches)
     is_same_job = earlier and (earlier.asked, earlier.data) == (inputs.asked, _data_record(inputs))
     kept = _kept_from(earlier, inputs, trained=[]) if earlier and is_same_job else Kept()
-    return _record(inputs, Basis(digest(as_csv(table).encode()), second_folds, equaliser), kept), table
+    basis = Basis(digest(as_csv(table).encode()), second_folds, equaliser, aim)
+    return Drafted(_record(inputs, basis, kept), table, survey)
 
 
-def extend_run(inputs: Inputs, earlier: RunRecord, run: RunFolder, trained: list[str]) -> RunRecord:
+def extend_run(run: RunFolder, inputs: Inputs, earlier: RunRecord, request: Request, trained: list[str]) -> Drafted:
     """New work must fit the folds, classes and equaliser on which the `trained` members stand."""
     if earlier.classes.are_those_of(inputs.dataset.classes):
         inputs = replace(inputs, dataset=replace(inputs.dataset, classes=earlier.classes))
     if earlier.second_folds:
         taking = [name for name in trained if earlier.asked["members"][name].get("second_folds") is True]
         inputs = _taking_second_folds(inputs, taking)
-    basis = Basis(earlier.folds_digest, earlier.second_folds, earlier.equaliser, earlier.views_follow)
+    basis = Basis(
+        earlier.folds_digest, earlier.second_folds, earlier.equaliser, earlier.tuned_for, earlier.views_follow
+    )
     record = _record(inputs, basis, _kept_from(earlier, inputs, trained))
     refuse_other_data(run, inputs.dataset.rows, earlier, record)
     refuse_other_settings(run, earlier.recipe, record.recipe, trained, "use another member name or another --run")
-    return record
+    table, survey = run.folds(earlier), survey_test(run, inputs, request, earlier.equaliser)
+    if "source" in table:
+        record = record.updated(tuned_for=choose_aim(inputs, survey, earlier.tuned_for))
+    return Drafted(record, table, survey)
 
 
 def _record(inputs: Inputs, basis: Basis, kept: Kept) -> RunRecord:
@@ -93,6 +116,7 @@ def _record(inputs: Inputs, basis: Basis, kept: Kept) -> RunRecord:
         data=_data_record(inputs),
         equaliser=basis.equaliser,
         second_folds=basis.second_folds,
+        tuned_for=basis.tuned_for,
         views_follow=basis.views_follow,
         root=str(dataset.root.resolve()),
         versions={"synthvote": synthvote.__version__} | {name: version(name) for name in LIBRARIES},
@@ -104,11 +128,11 @@ def _record(inputs: Inputs, basis: Basis, kept: Kept) -> RunRecord:
 def _resolve(inputs: Inputs, side: int, settled: dict[str, ResolvedMember]) -> ResolvedRecipe:
     """Replace each `auto`, for images of this side, except in the members that are `settled`."""
     recipe, images, detection = inputs.recipe, len(inputs.dataset.rows), inputs.dataset.classes.detection
-    suite, views = recipe.validation, recipe.validation_views
-    if suite == "auto":
-        suite = "challenge" if detection else "chains"
+    suite, views, validated = inputs.suite, recipe.validation_views, len(inputs.dataset.only(VALIDATED).rows)
     if views == "auto":
-        views = min(math.ceil(ENOUGH_VIEWS / images), MOST_AUTO_VIEWS)
+        views = min(math.ceil(ENOUGH_VIEWS / validated), MOST_AUTO_VIEWS)
+    elif views < 1:
+        views = min(1, max(views, FEWEST_VIEWS / validated))
     members = {
         name: settled.get(name) or resolve(member, images, side, detection) for name, member in recipe.members.items()
     }
@@ -131,7 +155,13 @@ def _kept_from(earlier: RunRecord, inputs: Inputs, trained: list[str]) -> Kept:
 
 
 def _data_record(inputs: Inputs) -> DataRecord:
-    return DataRecord(images=len(inputs.dataset.rows), hints=inputs.hints, fingerprint=inputs.dataset.fingerprint())
+    return DataRecord(
+        images=len(inputs.dataset.rows),
+        hints=inputs.hints,
+        fingerprint=inputs.dataset.fingerprint(),
+        extra=list(map(str, inputs.added.extra)),
+        validation=str(inputs.added.validation) if inputs.added.validation else None,
+    )
 
 
 def _taking_second_folds(inputs: Inputs, names: Collection[str]) -> Inputs:
@@ -140,18 +170,21 @@ def _taking_second_folds(inputs: Inputs, names: Collection[str]) -> Inputs:
     return replace(inputs, asked=inputs.asked | {"members": members})
 
 
-def _choose_equaliser(inputs: Inputs, recipe: Recipe, request: Request) -> Equaliser:
+def _choose_equaliser(inputs: Inputs, request: Request) -> Equaliser:
     """Size and compression must not tell real from AI. Between generators, they are part of what each leaves."""
-    dataset = inputs.dataset
-    if not dataset.classes.real or recipe.shortcuts == "keep":
+    dataset = inputs.dataset.only(VALIDATED, EXTRA)
+    if not dataset.classes.real or inputs.recipe.shortcuts == "keep":
         return Equaliser()
-
-    def probe(side: int) -> Probe:
-        member = min(recipe.members.values(), key=lambda one: bool(one.trainable))  # the first frozen one, if any
-        download(member, request.clock)
-        return Probe(member, side, choose_device(request.device, recipe.precision))
-
+    probe = functools.partial(make_probe, inputs, request)
+    largest = max(map(_largest_input, inputs.recipe.members.values()))
     if dataset.classes.detection:
-        return choose_equaliser(dataset.rows, flagged(inputs.audit), probe)
+        return choose_equaliser(dataset.rows, flagged(inputs.audit), probe, largest)
     rows = dataset.rows.assign(label=dataset.is_ai)
-    return choose_equaliser(rows, [found.feature for found in find_shortcuts(rows) if found.flagged], probe)
+    return choose_equaliser(rows, [found.feature for found in find_shortcuts(rows) if found.flagged], probe, largest)
+
+
+def _largest_input(member: MemberSettings) -> float:
+    """Native crops show every pixel."""
+    if member.view.fit == "crop":
+        return math.inf
+    return (member.max_size if member.size == "auto" else member.size) / min(member.view.scales)

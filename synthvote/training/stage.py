@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from augment.conditions import draw_conditions, rotate_conditions
-from augment.names import AS_GIVEN
+from augment.names import AS_GIVEN, CLEAN
 from folds.images.scan import scan_readable
+from folds.manifest import TEST_LIKE, VALIDATED
 from folds.messages import legible, some
 from models.dataset import TrainingSet
 from models.device import Device, choose_device
@@ -19,13 +21,17 @@ from models.team import ALONE, Team
 from synthvote import cluster
 from synthvote.console import describe_member, say
 from synthvote.data.audit import flagged, summary
+from synthvote.data.survey import describe, on_keeping_shortcuts
 from synthvote.files import file_stamp
 from synthvote.machine import feature_store, pixel_room
 from synthvote.run_folder import RunFolder
-from synthvote.training.folding import named_splits
+from synthvote.training.folding import named_splits, tuning_split
 from synthvote.training.member import MemberTraining
 from synthvote.training.planning import Plan, make_plan, save_plan
 from synthvote.training.request import Request
+
+# The weight of all test-like images together, for each unit that the others have. A ridge head also tries others.
+TEST_LIKE_ODDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -114,22 +120,36 @@ def noting_changed_images(plan: Plan) -> Iterator[None]:
 
 
 def _describe(plan: Plan) -> None:
-    rows, folds = plan.dataset.rows, plan.table["fold"]
+    rows = plan.dataset.only(VALIDATED).rows
+    folds = plan.table["fold"][rows.index]
     whose = ", as the table gives them, with copies of one picture moved into one" if plan.dataset.given_folds else ""
     spanning = int((folds.groupby(rows["group"]).nunique() > 1).sum())
     say(f"Folds: {folds.nunique()}{whose}" + (f"; {spanning:,} groups span several of them" if spanning else ""))
     say("\n".join(summary(plan.audit)))
+    if plan.survey:
+        say("\n".join(describe(plan.survey)))
     if plan.record.second_folds == "unseen":
-        say("Second folds leave each AI generator out. If those names are no generators, pass --column generator=none")
+        say(_left_out(plan.table))
+    if plan.record.tuned_for == "new_sources":
+        say("Penalties and the vote are chosen with sources left out; --set tune_for=training turns that off")
+    elif plan.survey and plan.survey.differs and plan.record.tuned_for == "training" and "source" not in plan.table:
+        say("Only a run that leaves sources out is tuned for such images: a new one, without --unknown or --split")
     if plan.record.second_folds == "seen":
         say("The folds leave whole generators out")
     if plan.record.equaliser:
-        say(
-            f"Equalised: every image is {plan.record.equaliser}. "
-            "If the test set has the same shortcut, use --keep-shortcuts"
-        )
+        say(f"Equalised: every image is {plan.record.equaliser}. {on_keeping_shortcuts(plan.survey)}")
     elif flagged(plan.audit):
         say("They are only reported. If the model can see one and the test set lacks it, the score will be too high")
+
+
+def _left_out(table: pd.DataFrame) -> str:
+    if "source" not in table:
+        return "Second folds leave each AI generator out"
+    clustered = table["label"][table["source"] != table["generator"]].unique()
+    if len(clustered) == table["label"].nunique():
+        return "Second folds leave out clusters of images, which stand in for sources"
+    stand_ins = f"; in {some(clustered)}, clusters of images stand in for them" if len(clustered) else ""
+    return f"Second folds leave whole sources out{stand_ins}. If the names are no sources, pass --column generator=none"
 
 
 def _training_set(plan: Plan) -> TrainingSet:
@@ -141,17 +161,23 @@ def _training_set(plan: Plan) -> TrainingSet:
         viewed, conditions = draw_conditions(identities, recipe.validation, recipe.validation_views, recipe.seed)
     else:
         identities = []
-        viewed, conditions = rotate_conditions(labels, recipe.validation, recipe.validation_views, recipe.seed)
+        viewed, conditions = rotate_conditions(labels, recipe.validation, int(recipe.validation_views), recipe.seed)
+    roles = rows["role"].to_numpy()
     if record.equaliser:
-        viewed = np.tile(viewed, 2)
-        conditions = np.concatenate([conditions, np.char.add(AS_GIVEN, conditions)])
+        again = (conditions != CLEAN) & (roles[viewed] == VALIDATED)
+        viewed = np.concatenate([viewed, viewed[again]])
+        conditions = np.concatenate([conditions, np.char.add(AS_GIVEN, conditions[again])])
+    splits, is_test_like = named_splits(plan.table, labels, roles, record.second_folds), roles == TEST_LIKE
+    emphasis = max(1, TEST_LIKE_ODDS * (~is_test_like).sum() / max(1, is_test_like.sum()))
     return TrainingSet(
         images=Images(rows["file"].tolist(), recipe.seed, *pixel_room(recipe), record.equaliser, digests, identities),
         targets=np.eye(len(record.classes), dtype=np.float32)[labels],
-        weights=rows["weight"].to_numpy(),
+        weights=rows["weight"].to_numpy() * np.where(is_test_like, emphasis, 1),
         groups=plan.table["group"].to_numpy(),
-        splits=named_splits(plan.table, labels, (rows["role"] == "validated").to_numpy(), record.second_folds),
+        splits=splits,
         view_images=viewed,
         view_conditions=conditions,
         side=plan.dataset.side,
+        tuning=tuning_split(splits, roles, record.tuned_for),
+        test_like=is_test_like if is_test_like.any() else None,
     )

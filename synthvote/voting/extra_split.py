@@ -1,4 +1,4 @@
-"""Scores with generators left out of training: "seen" against "unseen" in detection, and "unknown" in attribution."""
+"""Scores with sources left out of training: "seen" against "unseen", and "unknown" in attribution."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from ensemble import thresholds, tuning
 from ensemble.vote import Vote
 from folds.splitting.names import OWN_FOLDS, SplitName
 from folds.splitting.splits import withheld_classes
-from submissions.metrics import binary_auc
+from submissions.metrics import Predictions, binary_auc
 from submissions.reliability import OperatingPoint
 from submissions.scorecard import scorecard
 from synthvote.voting.records import SplitScore, UnknownScore
@@ -19,6 +19,19 @@ FoldVotes = dict[int, Vote]
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    """Views of sources that were left out, as given, by the `members` that took those folds.
+
+    `places` are those members' in the whole vote. `predictions` are cross-fitted.
+    """
+
+    members: list[str]
+    places: list[int]
+    rows: tuning.OutOfFold
+    predictions: Predictions
+
+
+@dataclass(frozen=True)
 class ExtraScores:
     """`unseen_point` has the least worst error rate on unseen generators, on the scale of `unseen`'s members."""
 
@@ -26,6 +39,7 @@ class ExtraScores:
     unseen: SplitScore | None = None
     unseen_point: OperatingPoint | None = None
     unknown: UnknownScore | None = None
+    left_out: LeftOut | None = None
 
 
 def extra_scores(saved: SavedLogits, members: list[str], own_votes: FoldVotes) -> ExtraScores:
@@ -41,10 +55,15 @@ def extra_scores(saved: SavedLogits, members: list[str], own_votes: FoldVotes) -
     if measured != members:  # the two scores must be of the same members
         votes[OWN_FOLDS] = scorer.fit_votes(OWN_FOLDS)
     seen, unseen = (OWN_FOLDS, extra) if extra == "unseen" else (extra, OWN_FOLDS)
+    left_out = None
+    if "source" in saved.table:
+        rows, places = saved.views(measured, extra).rows, [members.index(name) for name in measured]
+        left_out = LeftOut(measured, places, rows, tuning.by_fold(votes[extra], rows))
     return ExtraScores(
         seen=scorer.score(seen, votes[seen]),
         unseen=scorer.score(unseen, votes[unseen]),
-        unseen_point=scorer.least_worst_point(unseen, votes[unseen]),
+        unseen_point=scorer.least_worst_point(unseen, votes[unseen]) if saved.record.classes.detection else None,
+        left_out=left_out,
     )
 
 
@@ -57,17 +76,18 @@ class SplitScorer:
         self.record = saved.record
         self.metric = saved.record.metric
         self.own = saved.views(members)
+        self.deciding = saved.deciding(members)
 
     def fit_votes(self, split: SplitName) -> FoldVotes:
-        """Each is fitted as the real vote is, on the run's own folds, but without the images that it is to score."""
+        """Each is fitted as the real vote is, but without the images that it is to score."""
         recipe = self.record.recipe
         folds = self.saved.folds(split)
         everyone = np.full(len(self.members), True)
         votes = {}
         for fold in range(folds.max() + 1):
-            others = self.own.rows[folds[self.own.images] != fold]
+            others = self.deciding.rows[folds[self.deciding.images] != fold]
             votes[fold] = tuning.fit_vote(
-                others, self.metric, recipe.vote_on, 0, recipe.seed, everyone, self.own.rows.prior
+                others, self.metric, recipe.vote_on, 0, recipe.seed, everyone, self.deciding.rows.prior
             ).vote
         return votes
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from folds.classes import Classes
-from folds.manifest import Manifest
+from folds.manifest import VALIDATED, Manifest
 from folds.messages import some
 from submissions.grading import read_probabilities
 from submissions.matching import match, refuse_repeats
@@ -54,7 +54,7 @@ def add_guest(run: RunFolder, name: str, out_of_fold: Path, test: Path, force: b
     test_ids, test_probabilities = _read_predictions(test, record.classes)
 
     rows = match(ids, out_of_fold, table["id"].tolist(), table["path"].tolist(), among=run.folds_file, any_folder=True)
-    validated = table["id"][table["fold"] >= 0]
+    validated = table["id"][table["role"] == VALIDATED]
     lacking = validated.drop(rows, errors="ignore")
     if len(lacking):
         raise ValueError(f"{out_of_fold} lacks {len(lacking):,} of the run's images: {some(lacking)}")

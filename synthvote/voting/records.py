@@ -9,7 +9,7 @@ from ensemble.vote import Vote
 from submissions.records import Record
 from submissions.reliability import Distributions, OperatingPoint, Reliability
 from submissions.scorecard import GeneratorScore, Headline, Scorecard
-from synthvote.record import RunRecord
+from synthvote.record import RunRecord, TunedFor
 from synthvote.voting.validation import CrossFitted
 
 
@@ -39,6 +39,13 @@ class Estimate(Record):
     interval: tuple[float, float]
 
 
+class Expected(Estimate):
+    """The forecast for the test images as they are. `basis` says what it rests on, and what its interval holds."""
+
+    metric: str
+    basis: str
+
+
 class AsGivenScore(Estimate):
     """On images that were not equalised first. It has an `ece` only in a run that equalises."""
 
@@ -46,7 +53,7 @@ class AsGivenScore(Estimate):
 
 
 class SplitScore(Estimate):
-    """With generators seen or unseen in training, by those `members` that were trained both ways."""
+    """With sources seen or unseen in training, by those `members` that were trained both ways."""
 
     members: list[str]
     generators: dict[str, GeneratorScore]
@@ -85,6 +92,8 @@ class OptunaStep(Record):
 class Summary(Headline):
     """The short entries of `score.json`. They are a class of their own so that they come before the long tables."""
 
+    expected: Expected | None = None  # a score that was saved before format 5 has none
+    tuned_for: TunedFor | None = None
     final_score_is: Literal["as_given", "equalised"]
     equalised: Estimate | None = None
     as_given: AsGivenScore

@@ -50,7 +50,8 @@ def vote_with_stamp(run: RunFolder, record: RunRecord, accepted: list[str]) -> T
 def stamps(run: RunFolder, record: RunRecord, members: list[str]) -> list[str]:
     """Digests of all that a vote follows from. The first is that of a vote tuned now.
 
-    An equalised run may hold a vote that was fitted on its other views. That goes on scoring until the run is tuned.
+    An older run holds a vote without a forecast, or one that was fitted on an equalised run's other views. That goes on
+    scoring until the run is tuned.
     """
     recipe = record.recipe
     guests = run.guests()
@@ -61,5 +62,7 @@ def stamps(run: RunFolder, record: RunRecord, members: list[str]) -> list[str]:
     for file in [*logits, *map(run.guest_file, guests)]:
         with reading(file):
             inputs.append(digest(file.read_bytes()))
-    variants = [[*inputs, AS_GIVEN], inputs] if record.equaliser else [inputs]
+    of_test = [digest(file.read_bytes()) for file in (run.survey_file, run.test_logits_file) if file.is_file()]
+    older = [[*inputs, AS_GIVEN], inputs] if record.equaliser else [inputs]
+    variants = [[*inputs, record.tuned_for, of_test], *older]
     return [digest(json.dumps(variant).encode()) for variant in variants]

@@ -13,8 +13,9 @@ from submissions.formats import UNKNOWN
 from submissions.intervals import interval
 from submissions.metrics import Metric, Predictions
 from submissions.scorecard import Scorecard, scorecard
-from synthvote.record import RunRecord
+from synthvote.record import RunRecord, TunedFor
 from synthvote.run_folder import RunFolder
+from synthvote.voting.expected import expect
 from synthvote.voting.extra_split import extra_scores
 from synthvote.voting.guests import Guest, load_guest
 from synthvote.voting.records import (
@@ -50,19 +51,20 @@ def tune_vote(run: RunFolder, record: RunRecord, members: list[str], stamp: str)
     scored = saved.views(members, equalised_first=True) if record.equaliser else given
 
     # Fit the vote, and predict each fold by a vote that was fitted without it.
-    prior = given.rows.prior if saved.leaves_generators_out(OWN_FOLDS) else None
+    deciding = saved.deciding(members).rows
+    prior = deciding.prior if saved.leaves_generators_out(OWN_FOLDS) else None
     voters = voters_by_fold(record, members)
-    result = tuning.tune(given.rows, metric, recipe.vote_on, recipe.trials, recipe.seed, voters, prior, scored.rows)
+    result = tuning.tune(deciding, metric, recipe.vote_on, recipe.trials, recipe.seed, voters, prior, scored.rows)
     as_given = tuning.by_fold(result.fold_votes, given.rows)
     card = scorecard(result.tuned, metric, classes, scored.conditions, scored.generators, recipe.seed)
     extra = extra_scores(saved, members, result.fold_votes)
 
     # Set the thresholds that a user can name.
-    is_typical = metric.typical(given.rows.condition)
-    typical = as_given[is_typical]
+    is_typical = metric.typical(deciding.condition)
+    typical = tuning.by_fold(result.fold_votes, deciding[is_typical])
     points = {}
     if classes.detection:
-        points = operating_points(result.vote, typical, given.rows.fold[is_typical], recipe.false_positive_rate)
+        points = operating_points(result.vote, typical, deciding.fold[is_typical], recipe.false_positive_rate)
     if extra.unseen and extra.unseen_point:
         is_same_vote = extra.unseen.members == members
         points["unseen"] = extra.unseen_point if is_same_vote else carried_over(extra.unseen_point, typical)
@@ -79,6 +81,8 @@ def tune_vote(run: RunFolder, record: RunRecord, members: list[str], stamp: str)
     )
     score = RunScore(
         **dict(card),
+        expected=expect(saved, result.vote, as_given, typical, extra.left_out),
+        tuned_for=_tuned_for(saved, members),
         final_score_is="equalised" if record.equaliser else "as_given",
         equalised=Estimate(score=card.final_score, interval=card.interval) if record.equaliser else None,
         as_given=_as_given_score(record, as_given, card),
@@ -103,6 +107,12 @@ def tune_vote(run: RunFolder, record: RunRecord, members: list[str], stamp: str)
     tuned = TunedVote(record, vote, score, validation)
     guests = [load_guest(run, record, name) for name in run.guests()]
     return _with_guests(tuned, guests, given, as_given) if guests else tuned
+
+
+def _tuned_for(saved: SavedLogits, members: list[str]) -> TunedFor:
+    """A vote cannot be fitted on left-out sources if one of its members has not taken those folds."""
+    is_unmet = saved.record.tuned_for == "new_sources" and not saved.decides_on_left_out_sources(members)
+    return "training" if is_unmet else saved.record.tuned_for
 
 
 def _with_guests(tuned: TunedVote, guests: list[Guest], views: SavedViews, own: Predictions) -> TunedVote:

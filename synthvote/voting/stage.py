@@ -1,14 +1,27 @@
 """The tune stage: from saved out-of-fold logits to `ensemble.json` and `score.json`. It runs no model."""
 
 from submissions.metrics import find_metric
-from synthvote.console import beside_final, say, show_calibration, show_final, show_table, show_thresholds
+from synthvote.console import (
+    beside_final,
+    forecast_line,
+    say,
+    show_calibration,
+    show_final,
+    show_table,
+    show_thresholds,
+)
 from synthvote.run_folder import RunFolder
 from synthvote.voting.records import RunScore, TunedVote
 from synthvote.voting.tuned import retune
 
 
 def tune(
-    run: RunFolder, metric: str | None = None, views: str | None = None, fpr: float | None = None, force: bool = False
+    run: RunFolder,
+    metric: str | None = None,
+    views: str | None = None,
+    fpr: float | None = None,
+    force: bool = False,
+    quiet_forecast: bool = False,
 ) -> RunScore:
     """A metric, views or false-positive rate given here become the run's own. `force` tunes a current vote anew."""
     run.refuse_bundle()
@@ -19,7 +32,14 @@ def tune(
     tuned = retune(run, record, {key: value for key, value in asked.items() if value}, force)
     _show(tuned)
     say(f"Scores are in {run.score_file}")
+    if not quiet_forecast:
+        show_expected(tuned.score)
     return tuned.score
+
+
+def show_expected(score: RunScore) -> None:
+    if score.expected:
+        say(f"\n{forecast_line(score.expected)}")
 
 
 def _show(tuned: TunedVote) -> None:

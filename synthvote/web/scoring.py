@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from augment.conditions import CONDITIONS
-from augment.names import CLEAN
 from folds.classes import Classes
 from folds.images.decode import decode
 from models.pixels import seeded
@@ -18,6 +17,7 @@ from submissions.formats import as_cell, chance_of
 from synthvote.analysis.pictures import thumbnail
 from synthvote.inference.engine import Engine
 from synthvote.inference.explanation import explanation_of
+from synthvote.inference.unlike import marks
 
 Kind = Literal["plain", "explained", "conditions"]
 SURE, LIKELY = 0.97, 0.8
@@ -34,6 +34,9 @@ class Answer(BaseModel):
         description="Each class's name and probability, the likeliest first."
     )
     task: Literal["detection", "attribution"] = Field(description="Real against AI, or which source made the image.")
+    unlike_training: bool | None = Field(
+        default=None, description="Whether the image is unlike those that the model was trained and measured on."
+    )
     warning: str | None = Field(default=None, description="From the demo's model: why not to believe the answer.")
     members: dict[str, float] | None = Field(default=None, description="With `explain`: each member's score.")
     spread: float | None = Field(
@@ -107,8 +110,8 @@ class Scorer:
     def _score(self, batch: list[Job]) -> None:
         kind = batch[0].kind
         unread: dict[int, str] = {}
-        conditions = list(CONDITIONS) if kind == "conditions" else [CLEAN]
-        chunks = self.engine.score([job.content for job in batch], unread, conditions, explain=kind == "explained")
+        conditions = list(CONDITIONS) if kind == "conditions" else self.engine.conditions(kind == "explained")
+        chunks = self.engine.score([job.content for job in batch], unread, conditions)
         for row, (job, scores) in enumerate(zip(batch, np.concatenate(list(chunks)), strict=True)):
             if row in unread:
                 job.result.set_exception(UnreadableUpload(unread[row]))
@@ -117,9 +120,9 @@ class Scorer:
             else:
                 job.result.set_result(self._explained(scores) if kind == "explained" else self._answer(scores[0]))
 
-    def _answer(self, voted: np.ndarray) -> Answer:
+    def _answer(self, scores: np.void) -> Answer:
         classes = self.engine.classes
-        [chances], [decision] = self.engine.vote.answer(voted[None])
+        [chances], [decision] = self.engine.vote.answer(scores["probabilities"][None])
         label, name = classes.labels[decision], classes.names[decision]
         return Answer(
             pred=float(chance_of(classes.ai, chances[None])[0]) if classes.real else as_cell(label),
@@ -128,23 +131,24 @@ class Scorer:
             verdict=_verdict(classes, decision, chances[decision]),
             probabilities=sorted(zip(classes.names, chances.tolist(), strict=True), key=lambda pair: -pair[1]),
             task="detection" if classes.detection else "attribution",
+            unlike_training=marks(scores["unlikeness"][None])[0],
             warning=self.engine.warning or None,
         )
 
-    def _explained(self, logits: np.ndarray) -> Answer:
-        explanation = explanation_of(self.engine, logits[None])
+    def _explained(self, scores: np.ndarray) -> Answer:
+        explanation = explanation_of(self.engine, scores[None])
         members = {name: float(score) for name, [score] in explanation.members.items()}
         spread = float(explanation.spread[0])
-        return self._answer(explanation.probabilities[0]).model_copy(
+        return self._answer(scores[0]).model_copy(
             update={"members": members, "spread": spread, "stable": spread < STABLE_SPREAD}
         )
 
-    def _grid(self, content: bytes, voted: np.ndarray) -> list[UnderCondition]:
+    def _grid(self, content: bytes, scores: np.ndarray) -> list[UnderCondition]:
         image = decode(content)
         seed = self.engine.record.recipe.seed
         return [
             UnderCondition(
                 **dict(self._answer(own)), condition=name, picture=thumbnail(apply(image, seeded(seed, name, 0)))
             )
-            for (name, apply), own in zip(CONDITIONS.items(), voted, strict=True)
+            for (name, apply), own in zip(CONDITIONS.items(), scores, strict=True)
         ]

@@ -224,7 +224,7 @@ def test_a_training_table_knows_better_than_its_sources_old_splits(download):
     for split, own in [("train", rows[:10]), ("test", rows[10:])]:
         download.table(f"splits/total/{split}_metadata.csv", "IsFake,Image_path", "{ai},./{word}/{old}/{n}.jpg", own)
     dataset = read_rightly(download.root, 10)
-    assert len(reading.labelled_test_set(download.root, Hints(), dataset.classes, False).rows) == 2
+    assert len(reading.other_set(download.root, "test", dataset.classes, Hints(), Hints(), False).rows) == 2
 
 
 def test_test_rows_in_a_training_table_are_left_out_with_the_way_to_keep_them(download):
@@ -240,7 +240,7 @@ def test_test_rows_in_a_training_table_are_left_out_with_the_way_to_keep_them(do
 def test_a_list_of_test_images_keeps_them_out_of_class_folders(download):
     download.table("splits/test.txt", "", "{word}/{n}.png", download.images("{word}/{n}.png")[:4])
     dataset = read_rightly(download.root, 8)
-    assert len(reading.labelled_test_set(download.root, Hints(), dataset.classes, False).rows) == 4
+    assert len(reading.other_set(download.root, "test", dataset.classes, Hints(), Hints(), False).rows) == 4
 
 
 @pytest.mark.parametrize("copy", ["faces_detection/faces", "again"])
@@ -397,7 +397,7 @@ def test_a_test_sets_own_words_outrank_the_runs_numbers(download, trained, heade
     download.table("a.csv", "path,label,label_str", "{n}.png," + trained, rows)
     download.table("b.csv", f"path,{header}", "{n}.png," + line, rows)
     classes = read_rightly(download.root / "a.csv").classes
-    tested = reading.labelled_test_set(download.root / "b.csv", Hints(), classes, False)
+    tested = reading.other_set(download.root / "b.csv", "test", classes, Hints(), Hints(), False)
     assert tested.is_ai.tolist() == is_red(tested.rows["file"])
 
 

@@ -29,7 +29,8 @@ async function scoreFile(file) {
     const answer = await call("/api/predict", file);
     byId("score-title").textContent = isDetection(answer) ? "P(AI)" : "Probability";
     const score = scoreOf(answer);
-    return { ...answer, image_path: file.name, score, line: line(file.name, answer.verdict, percent(score)) };
+    const verdict = answer.unlike_training ? `${answer.verdict} (unlike the training images)` : answer.verdict;
+    return { ...answer, image_path: file.name, score, line: line(file.name, verdict, percent(score)) };
   } catch ({ message }) {
     const failed = line(file.name, element("span", { className: "warn" }, message), "");
     return { image_path: file.name, name: "", score: -1, error: message, line: failed };

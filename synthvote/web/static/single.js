@@ -14,6 +14,7 @@ export async function scoreOne(file) {
   byId("preview").src = URL.createObjectURL(file);
   byId("result").hidden = false;
   byId("verdict").textContent = answer.verdict;
+  byId("unlike").hidden = !answer.unlike_training;
   const moves = `its score moves by about ${Math.round(100 * answer.spread)} points when it is compressed, blurred or resized`;
   byId("stability").textContent = answer.stable ? `Stable: ${moves}.` : `Unstable, so trust it less: ${moves}.`;
   byId("stability").className = answer.stable ? "" : "warn";

@@ -1,0 +1,84 @@
+"""`--adapt`: self-training on the test images, if it helps on the sources that the run left out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ensemble.adaptation import FEWEST_IMAGES, self_train
+from ensemble.forecast import FEWEST_SETS
+from ensemble.trial_sets import trial_sets
+from folds.images.scan import scan_readable
+from folds.messages import some
+from synthvote.data.reserve import reserved_rows
+from synthvote.run_folder import RunFolder, reading
+from synthvote.voting.expected import as_they_are
+from synthvote.voting.records import TunedVote
+from synthvote.voting.validation import SavedLogits
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """`weights` goes by the numbers of the members whose sketches are used. It is empty if nothing is to be done."""
+
+    account: str
+    weights: dict[int, float]
+
+    def __call__(self, probabilities: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+        """`sketches` is (image, member, feature)."""
+        if not self.weights:
+            return probabilities
+        return self_train(probabilities, [sketches[:, member] for member in self.weights], list(self.weights.values()))
+
+
+def refuse_reserved(rows: pd.DataFrame, source: Path) -> None:
+    traits, _ = scan_readable(rows["file"].tolist())
+    rows = rows.reset_index(drop=True).join(traits, how="inner")
+    if len(rows) and len(owners := reserved_rows(rows)):
+        raise ValueError(
+            f"--adapt learns from the images, and {len(owners):,} of {source} are, or are copies of, the "
+            f"evaluation-only set {owners.iloc[0]}: {some(rows['path'][owners.index])}"
+        )
+
+
+def try_adapting(run: RunFolder, tuned: TunedVote, images: int) -> Adapter:
+    """On each set of left-out sources, as if it were the test set. No model changes, so no reported score does."""
+    record, vote = tuned.record, tuned.vote
+    if record.tuned_for != "new_sources":
+        return _declined("it is for a run that `run --test` has tuned for new sources, without --validation")
+    if images < FEWEST_IMAGES:
+        return _declined(f"it needs {FEWEST_IMAGES} images or more")
+    saved = SavedLogits(run, record)
+    members = [name for name in vote.members if run.sketches_file(name).exists() and saved.has(name, "unseen")]
+    if not members:
+        return _declined("it needs a frozen member")
+    places = [vote.members.index(name) for name in members]
+    own_vote, views = vote.of_members(places), saved.views(members, "unseen")
+    is_clean = views.rows.condition == 0
+    rows, metric = views.rows[is_clean], as_they_are(record.metric)
+    sketches = [_sketches(run, name)[views.images[is_clean]] for name in members]
+    gains = []
+    for own in trial_sets(rows, rows.prior):
+        voted = own_vote.combine(rows.logits[:, own])
+        adapted = self_train(voted, [each[own] for each in sketches], own_vote.weights)
+        before, after = (metric.gain(rows[own].with_answers(own_vote.answer(each))) for each in (voted, adapted))
+        gains.append(after - before)
+    if len(gains) < FEWEST_SETS:
+        return _declined("too few sources were left out to try it on")
+    gain, error = np.mean(gains), np.std(gains, ddof=1) / np.sqrt(len(gains))
+    found = f"on {len(gains)} sets of left-out sources it gained {gain:+.3f} (standard error {error:.3f})"
+    if gain <= error:
+        return _declined(f"{found}, which is no clear help")
+    account = f"Adapted to the test images: {found}. `expected` does not count that"
+    return Adapter(account, dict(zip(places, own_vote.weights, strict=True)))
+
+
+def _declined(reason: str) -> Adapter:
+    return Adapter(f"--adapt is not applied: {reason}", {})
+
+
+def _sketches(run: RunFolder, member: str) -> np.ndarray:
+    """A row for each line of folds.csv."""
+    with reading(file := run.sketches_file(member)), np.load(file) as saved:
+        return saved["sketches"]

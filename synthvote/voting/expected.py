@@ -1,0 +1,117 @@
+"""`expected`: the score that the test images will get as they are, from the best evidence that the run has."""
+
+import contextlib
+from dataclasses import replace
+
+import numpy as np
+
+from ensemble.forecast import COVERAGE, FEWEST_SETS, forecast, spread
+from ensemble.trial_sets import trial_sets
+from ensemble.vote import Vote
+from submissions.intervals import interval
+from submissions.metrics import Metric, Predictions, find_metric
+from synthvote.data.survey import Survey
+from synthvote.files import write_arrays
+from synthvote.json_files import read_as
+from synthvote.run_folder import RunFolder, reading
+from synthvote.voting.extra_split import LeftOut
+from synthvote.voting.records import Expected
+from synthvote.voting.validation import SavedLogits
+
+
+def read_survey(run: RunFolder) -> Survey | None:
+    """None if the run has seen no test images. A damaged file is written anew by the next `run --test`."""
+    with contextlib.suppress(OSError):
+        return read_as(Survey, run.survey_file)
+    return None
+
+
+def save_test_logits(run: RunFolder, survey: Survey, members: list[str], logits: np.ndarray) -> None:
+    """`logits` is (image, member, class)."""
+    write_arrays(run.test_logits_file, survey=survey.inputs, members=members, logits=logits.astype(np.float32))
+
+
+def as_they_are(metric: Metric) -> Metric:
+    """Robust AUC is over degradations that a leaderboard does not add."""
+    return find_metric("auc") if metric.name == "robust_auc" else metric
+
+
+def expect(
+    saved: SavedLogits, vote: Vote, own: Predictions, deciding: Predictions, left_out: LeftOut | None
+) -> Expected:
+    """`own` has the cross-fitted predictions for the training images, and `deciding` those that decide the vote."""
+    metric, seed, survey = as_they_are(saved.record.metric), saved.record.recipe.seed, read_survey(saved.run)
+    if saved.record.tuned_for == "validation":
+        basis = f"measured out of fold on the {len(deciding):,} validation images; it holds if the test's are like them"
+        return _measured(deciding, metric, seed, f"{basis} (95% interval)")
+    like_training = _like_training(own, metric, seed, survey)
+    if not survey or not survey.differs:
+        return like_training
+    from_sources = _from_new_sources(saved, vote, left_out, metric, survey) if left_out else None
+    return from_sources or _unmeasured(like_training, own, metric, survey)
+
+
+def _measured(rows: Predictions, metric: Metric, seed: int, basis: str = "") -> Expected:
+    rows = replace(rows, condition=np.zeros(len(rows), int))
+    return Expected(score=metric(rows), interval=interval(rows, metric, seed), metric=metric.name, basis=basis)
+
+
+def _like_training(own: Predictions, metric: Metric, seed: int, survey: Survey | None) -> Expected:
+    """Between the scores of the clean and the degraded views, by the share of test images that look degraded."""
+    share = survey.degraded_share if survey and own.condition.any() else 0
+    parts = [(1 - share, own[own.condition == 0]), (share, own[own.condition > 0])]
+    estimates = [(weight, _measured(rows, metric, seed)) for weight, rows in parts if weight]
+    score, low, high = np.sum([weight * np.array([each.score, *each.interval]) for weight, each in estimates], 0)
+    if survey:
+        basis = (
+            f"the {survey.images:,} test images could not be clearly told from the training set, so this is its "
+            f"out-of-fold score with {share:.0%} of the images degraded. A small test set adds luck of its own"
+        )
+    else:
+        basis = "no test images were given, so this is the out-of-fold score of the training images, not degraded"
+    return Expected(score=score, interval=(low, high), metric=metric.name, basis=f"{basis} (95% interval)")
+
+
+def _from_new_sources(
+    saved: SavedLogits, vote: Vote, left_out: LeftOut, metric: Metric, survey: Survey
+) -> Expected | None:
+    # Degraded views alone may be too few for a source.
+    kept = (left_out.rows.condition == 0) | (survey.degraded_share > 0.5)
+    rows = left_out.rows[kept]
+    predictions = replace(left_out.predictions[kept], condition=np.zeros(kept.sum(), int))
+    sets = trial_sets(rows, rows.prior)
+    if len(sets) < FEWEST_SETS:
+        return None
+    vote = vote.of_members(left_out.places)
+    scores = np.array([metric(predictions[own]) for own in sets])
+    spreads = np.array([spread(vote.combine(rows.logits[:, own])) for own in sets])
+    logits = _test_logits(saved.run, survey, left_out.members)
+    found = forecast(metric, scores, spreads, None if logits is None else spread(vote.combine(logits)))
+    placed = ", and from how far apart the vote puts the test images" if found.follows_spread else ""
+    basis = (
+        f"the {survey.images:,} test images differ from the training set, so this is judged from {len(sets)} sets of "
+        f"left-out sources{placed}. The interval would hold {COVERAGE:.0%} of such sets; the test's may be harder"
+    )
+    return Expected(score=found.score, interval=found.interval, metric=metric.name, basis=basis)
+
+
+def _unmeasured(best: Expected, own: Predictions, metric: Metric, survey: Survey) -> Expected:
+    shares = np.bincount(own.truth, minlength=own.classes) / len(own)
+    chance = metric.compute(
+        replace(own, probabilities=np.tile(shares, (len(own), 1)), decision=np.full(len(own), shares.argmax()))
+    )
+    basis = (
+        f"the {survey.images:,} test images differ from the training set, and this run has left too few sources out to "
+        "measure what that costs. So this is only the middle between chance and the score on images like its own"
+    )
+    interval = min(chance, best.interval[0]), max(chance, best.interval[1])
+    return best.updated(score=(chance + best.score) / 2, interval=interval, basis=basis)
+
+
+def _test_logits(run: RunFolder, survey: Survey, members: list[str]) -> np.ndarray | None:
+    """As (member, image, class). None unless these members have scored the surveyed images."""
+    with contextlib.suppress(OSError), reading(file := run.test_logits_file), np.load(file) as saved:
+        scored = saved["members"].tolist()
+        if saved["survey"] == survey.inputs and set(members) <= set(scored):
+            return saved["logits"][:, [scored.index(name) for name in members]].swapaxes(0, 1).astype(float)
+    return None

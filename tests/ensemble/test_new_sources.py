@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from scipy.optimize import linear_sum_assignment
+from scipy.special import ndtr, softmax
+
+from ensemble.adaptation import self_train
+from ensemble.forecast import COVERAGE, forecast, spread
+from ensemble.shares import match_shares
+from submissions.metrics import binary_auc, find_metric
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_matched_labels_are_the_likeliest_with_those_counts(seed):
+    rng = np.random.default_rng(seed)
+    classes = 2 + seed % 5
+    quotas = rng.integers(1, 15, classes)
+    logs = rng.normal(size=(quotas.sum(), classes)) * 3 + rng.normal(size=classes) * 3
+    logs = logs.round() if seed % 2 else logs  # with ties
+    probabilities, labels = match_shares(softmax(logs, 1), quotas / quotas.sum())
+    places = logs[:, np.repeat(np.arange(classes), quotas)]
+    assert np.bincount(labels, minlength=classes).tolist() == quotas.tolist()
+    assert logs[np.arange(len(logs)), labels].sum() == pytest.approx(places[linear_sum_assignment(-places)].sum())
+    assert probabilities.mean(0) == pytest.approx(quotas / quotas.sum(), abs=1e-3)
+
+
+@pytest.mark.parametrize("slope", [0, 2])
+def test_the_forecasts_interval_holds_as_often_as_it_says(slope):
+    rng, held = np.random.default_rng(0), []
+    for _ in range(500):
+        spreads = rng.uniform(0.2, 0.8, 21)
+        scores = ndtr(slope * spreads + rng.normal(0, 0.3, 21))
+        low, high = forecast(find_metric("auc"), scores[1:], spreads[1:], spreads[0]).interval
+        held.append(low <= scores[0] <= high)
+    assert np.mean(held) == pytest.approx(COVERAGE, abs=0.05)
+
+
+def test_a_wider_spread_forecasts_a_lower_log_loss():
+    spreads = np.linspace(1, 2, 10)
+    narrow, wide = (forecast(find_metric("log_loss"), 1 / spreads, spreads, own) for own in (1.1, 1.9))
+    assert wide.interval[0] < wide.score < wide.interval[1] < narrow.score
+
+
+def test_self_training_uses_the_test_sets_own_structure_and_nothing_else():
+    rng = np.random.default_rng(0)
+    is_ai = np.arange(300) % 2 == 1
+    voted = softmax(np.outer(is_ai + rng.normal(size=300), [0, 1]), 1)
+    noise = rng.normal(size=(300, 64))
+    telling, blind = (self_train(voted, [noise + gap * is_ai[:, None]], [1]) for gap in (0.6, 0))
+    assert binary_auc(is_ai, telling[:, 1]) > binary_auc(is_ai, voted[:, 1]) + 0.1
+    assert binary_auc(is_ai, blind[:, 1]) < binary_auc(is_ai, voted[:, 1]) + 0.02
+    assert spread(telling) == pytest.approx(spread(voted))
