@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from synthvote.plugins import add_degradation, add_metric
     from synthvote.practice import write_practice_images
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Predictor", "Run", "Score", "add_degradation", "add_metric", "load", "write_practice_images"]
 # These are imported on first use: torch takes seconds, and `--help` must not wait for it.
 _HOMES = {"Predictor": "inference.predictor", "Run": "api", "Score": "api", "write_practice_images": "practice"}
