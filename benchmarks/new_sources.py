@@ -69,7 +69,9 @@ def main() -> None:
         scores.append([plain, adapted, taught])
         lines.append(f"| {test.name} | {plain:.3f} | {forecast} | {adapted:.3f} | {taught:.3f} | {own_forecast} |")
     print(f"The first run took {seconds / 60:.1f} minutes.\n")
-    print("| Test set | AUC | `expected` | With `--adapt` | With `--validation` | Its `expected` |\n" + "|---" * 6 + "|")
+    print(
+        "| Test set | AUC | `expected` | With `--adapt` | With `--validation` | Its `expected` |\n" + "|---" * 6 + "|"
+    )
     print("\n".join(lines))
     print("| Mean | {:.3f} | | {:.3f} | {:.3f} | |".format(*np.mean(scores, 0)))
 

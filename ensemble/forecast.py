@@ -1,7 +1,7 @@
 """The score on unlabelled images from new sources, read off the scores of sources that were left out.
 
-A vote that has found what separates the classes puts their images far apart. One that has not gives all much the same
-answer. That spread can be seen without labels, and on left-out sources so can the score that goes with it.
+Members that have found what separates the classes put their images far apart, and agree on how. That shared spread can
+be seen without labels, and on left-out sources so can the score that goes with it.
 """
 
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
-from ensemble.probabilities import centre, safe_log
+from ensemble.probabilities import centre
+from ensemble.vote import Vote
 from submissions.metrics import Metric
 
 # There are too few sources to say more of the tails.
 COVERAGE = 0.8
 FEWEST_SETS = 3
-FEWEST_SETS_FOR_A_LINE = 8
 # A trial set is too small to tell a score of 1 from this.
 SUREST = 0.99
 
@@ -27,23 +27,36 @@ class Forecast:
     follows_spread: bool
 
 
-def spread(probabilities: np.ndarray) -> float:
-    """Of the images' log-odds."""
-    return float(np.sqrt(centre(safe_log(probabilities)).var(0).sum()))
+def shared_spread(vote: Vote, logits: np.ndarray) -> float:
+    """The root of the mean covariance between two members' log-odds. Of a lone member, their deviation."""
+    evidence = np.array([centre(vote.evidence(own, member)) for member, own in enumerate(logits)])
+    deviations = (evidence - evidence.mean(1, keepdims=True)).reshape(len(logits), -1)
+    pairs = np.outer(vote.weights, vote.weights)
+    if np.count_nonzero(vote.weights) > 1:
+        np.fill_diagonal(pairs, 0)
+    covariance = np.average(deviations @ deviations.T / logits.shape[1], weights=pairs)
+    return float(np.sqrt(max(0, covariance)))
 
 
-def forecast(metric: Metric, scores: np.ndarray, spreads: np.ndarray, test_spread: float | None) -> Forecast:
-    """The prediction interval of a line through the trial sets, or of their mean if the spread tells nothing."""
-    levels, count = _to_level(metric, scores), len(scores)
-    offsets, slope, leverage, middle = spreads - spreads.mean(), 0.0, 0.0, levels.mean()
-    if test_spread is not None and count >= FEWEST_SETS_FOR_A_LINE and offsets @ levels > 0:
-        slope = offsets @ levels / (offsets @ offsets)
-        offset = min(test_spread, spreads.max()) - spreads.mean()  # no score is promised past the best evidence
-        middle, leverage = middle + slope * offset, offset**2 / (offsets @ offsets)
-    freedom = count - (2 if slope else 1)
-    variance = np.square(levels - levels.mean() - slope * offsets).sum() / freedom
-    reach = stdtrit(freedom, (1 + COVERAGE) / 2) * np.sqrt(variance * (1 + 1 / count + leverage))
-    low, score, high = sorted(_from_level(metric, level) for level in (middle - reach, middle, middle + reach))
+def forecast(
+    metric: Metric, chance: float, scores: np.ndarray, spreads: np.ndarray, test_spread: float | None
+) -> Forecast:
+    """From the trial sets' `scores` and `spreads`, by a line that gives no spread the score of `chance`.
+
+    It takes medians and quantiles, since a left-out source is now and then confidently wrong.
+    """
+    base = _to_level(metric, np.array(chance))
+    gains, count = _to_level(metric, scores) - base, len(scores)
+    fitted, middle, slope = np.median(gains), np.median(gains), 0.0
+    if test_spread is not None:
+        slope = max(0.0, np.median(gains / spreads.clip(min=1e-6)))
+        if slope:  # no score is promised past the best evidence
+            fitted, middle = slope * spreads, slope * min(test_spread, spreads.max())
+    tail = (1 + COVERAGE) / 2
+    widening = stdtrit(count - 1, tail) / ndtri(tail) * np.sqrt(1 + 1 / count)  # few sets understate the tails
+    below, above = widening * np.quantile(gains - fitted, [1 - tail, tail])
+    levels = base + middle + np.array([min(0, below), 0, max(0, above)])
+    low, score, high = sorted(_from_level(metric, level) for level in levels)
     return Forecast(score, (low, high), follows_spread=bool(slope))
 
 

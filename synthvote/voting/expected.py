@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ensemble.forecast import COVERAGE, FEWEST_SETS, forecast, spread
+from ensemble.forecast import COVERAGE, FEWEST_SETS, forecast, shared_spread
 from ensemble.trial_sets import trial_sets
 from ensemble.vote import Vote
 from submissions.intervals import interval
@@ -84,28 +84,33 @@ def _from_new_sources(
         return None
     vote = vote.of_members(left_out.places)
     scores = np.array([metric(predictions[own]) for own in sets])
-    spreads = np.array([spread(vote.combine(rows.logits[:, own])) for own in sets])
+    spreads = np.array([shared_spread(vote, rows.logits[:, own]) for own in sets])
     logits = _test_logits(saved.run, survey, left_out.members)
-    found = forecast(metric, scores, spreads, None if logits is None else spread(vote.combine(logits)))
-    placed = ", and from how far apart the vote puts the test images" if found.follows_spread else ""
+    test_spread = None if logits is None else shared_spread(vote, logits)
+    found = forecast(metric, _chance(predictions, metric), scores, spreads, test_spread)
+    placed = ", and from how far apart the members agree to put the test images" if found.follows_spread else ""
     basis = (
         f"the {survey.images:,} test images differ from the training set, so this is judged from {len(sets)} sets of "
-        f"left-out sources{placed}. The interval would hold {COVERAGE:.0%} of such sets; the test's may be harder"
+        f"left-out sources{placed}. The interval held {COVERAGE:.0%} of those; the test's may be harder"
     )
     return Expected(score=found.score, interval=found.interval, metric=metric.name, basis=basis)
 
 
 def _unmeasured(best: Expected, own: Predictions, metric: Metric, survey: Survey) -> Expected:
-    shares = np.bincount(own.truth, minlength=own.classes) / len(own)
-    chance = metric.compute(
-        replace(own, probabilities=np.tile(shares, (len(own), 1)), decision=np.full(len(own), shares.argmax()))
-    )
+    chance = _chance(own, metric)
     basis = (
         f"the {survey.images:,} test images differ from the training set, and this run has left too few sources out to "
         "measure what that costs. So this is only the middle between chance and the score on images like its own"
     )
     interval = min(chance, best.interval[0]), max(chance, best.interval[1])
     return best.updated(score=(chance + best.score) / 2, interval=interval, basis=basis)
+
+
+def _chance(rows: Predictions, metric: Metric) -> float:
+    """The score of knowing only the class shares."""
+    shares = np.bincount(rows.truth, minlength=rows.classes) / len(rows)
+    guesses = np.random.default_rng(0).permutation(rows.truth)
+    return metric.compute(replace(rows, probabilities=np.tile(shares, (len(rows), 1)), decision=guesses))
 
 
 def _test_logits(run: RunFolder, survey: Survey, members: list[str]) -> np.ndarray | None:

@@ -62,7 +62,9 @@ def test_genimage(tree):
         "nature",
     ]
     classes = reading.training_set(root, Hints()).classes
-    assert reading.other_set(root, "test", classes, Hints(), Hints(), False).rows["path"].str.contains("/val/").sum() == 4
+    assert (
+        reading.other_set(root, "test", classes, Hints(), Hints(), False).rows["path"].str.contains("/val/").sum() == 4
+    )
 
 
 def test_forensynths_with_a_category_named_train(tree):
