@@ -18,6 +18,8 @@ COVERAGE = 0.8
 FEWEST_SETS = 3
 # A trial set is too small to tell a score of 1 from this.
 SUREST = 0.99
+# On the probit scale, about the luck of a test set of 100 images.
+LEAST_REACH = 0.2
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ def forecast(
     tail = (1 + COVERAGE) / 2
     widening = stdtrit(count - 1, tail) / ndtri(tail) * np.sqrt(1 + 1 / count)  # few sets understate the tails
     below, above = widening * np.quantile(gains - fitted, [1 - tail, tail])
-    levels = base + middle + np.array([min(0, below), 0, max(0, above)])
+    least = LEAST_REACH if metric.is_a_share else 0
+    levels = base + middle + np.array([min(-least, below), 0, max(least, above)])
     low, score, high = sorted(_from_level(metric, level) for level in levels)
     return Forecast(score, (low, high), follows_spread=bool(slope))
 

@@ -10,6 +10,7 @@ from models.probe import cross_fitted_leanings, leanings
 # The test images differ if they are told apart this much of the way from the usual AUC to 1.
 CLEARLY_APART = 0.5
 STANDARD_ERRORS = 2
+FEWEST_IMAGES = 8
 
 
 class Sample(NamedTuple):
@@ -28,16 +29,18 @@ class Shift:
     """`auc` is how well the test images are told from training images of which as many are degraded.
 
     `usual_auc` is the same for other groups of the training set. Images on new prompts are easily told apart, and that
-    is no shift if the folds hold out prompts too.
+    is no shift if the folds hold out prompts too. Both are None if the test images are too few.
     """
 
-    auc: float
-    usual_auc: float
+    auc: float | None
+    usual_auc: float | None
     degraded_share: float
     differs: bool
 
 
 def measure_shift(reference: Sample, other_groups: Sample, test: np.ndarray) -> Shift:
+    if len(test) < FEWEST_IMAGES:
+        return Shift(None, None, degraded_share=0, differs=False)
     share = _degraded_share(reference, other_groups, test)
     known = reference.mixed(share)
     auc, usual = _told_apart(known, test), _told_apart(known, other_groups.mixed(share))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from folds.dataset import Dataset
 from folds.splitting.sources import source_numbers
-from folds.splitting.splits import assign_folds, generator_groups
+from folds.splitting.splits import assign_folds, generator_groups, link
 from folds.words import label_key
 
 DEAL_ANEW = "pass --column fold=none for folds of the kit's own"
@@ -32,7 +32,8 @@ def deal_folds(dataset: Dataset, folds: int, seed: int, together: Literal["group
 def deal_sources(dataset: Dataset, sources: pd.Series, folds: int, seed: int) -> np.ndarray:
     """A fold per row, each with whole sources of every class. There are fewer folds if a class has fewer sources."""
     labels = dataset.rows["label"]
-    numbers = source_numbers(labels, sources)
+    clustered_groups = (dataset.rows["group"] + 1).where(sources != dataset.rows["generator"], 0)
+    numbers = link((source_numbers(labels, sources) + 1).tolist(), clustered_groups.tolist())
     # Joining two sources over one picture could join them all, so only its copies go with the first.
     groups = _with_copies_together(dataset, numbers)
     count = max(2, min(folds, pd.Series(groups).groupby(labels).nunique().min()))

@@ -32,7 +32,7 @@ def resolve(
     chosen["kind"] = _kind(settings)
     chosen["backbone_config"] = read_config(settings.backbone)
     chosen["own_embedding"] = settings.pooling == "last"
-    if not detection or not settings.pretrained:
+    if not detection or not settings.pretrained or chosen["kind"] != "ridge":
         chosen["prompts"] = False
     if settings.size == "auto":
         usual_size = min(side * settings.scale, settings.max_size)

@@ -111,6 +111,8 @@ def _market(spender: Spender, offered: list[str]) -> Market:
 def _buy(spender: Spender, market: Market, name: str, more_to_buy: bool) -> None:
     ledger, recipe = spender.ledger, spender.plan.recipe
     asked = {name: upgrade_layer(spender.plan.record.asked, name)}
+    if spender.plan.record.tuned_for == "new_sources":  # the vote is fitted on those
+        asked[name] = {"second_folds": True} | asked[name]
     download(spender.resolver(asked[name])(), spender.clock)
     given = [member for member in recipe.members if member not in ledger.bought]
     for fold in range(recipe.folds):

@@ -30,11 +30,14 @@ class AddedSets:
         """The validation set comes first, so that extra copies of its images stay out of their folds too."""
 
         def read(source: Path, split: Split) -> Dataset:
-            added = reading.other_set(source, split, dataset.classes, hints, Hints(hints.group), skip_unreadable)
+            added = reading.other_set(source, split, dataset.classes, hints, Hints(group=hints.group), skip_unreadable)
             return without_reserved(added, skip_reserved)
 
         if self.validation:
-            dataset = with_added(dataset, read(self.validation, "test").with_every_class(), TEST_LIKE, "validation")
+            test_like = read(self.validation, "test")
+            if any("not the test split" in note for note in test_like.notes):  # or its test labels might be trained on
+                raise ValueError(f"{self.validation} has several splits; give --validation the folder or table of one")
+            dataset = with_added(dataset, test_like.with_every_class(), TEST_LIKE, "validation")
         for number, source in enumerate(self.extra, 1):
             dataset = with_added(dataset, read(source, "train"), EXTRA, f"extra{number}")
         return dataset

@@ -44,13 +44,11 @@ class Scout:
 
     def survey(
         self, test: pd.DataFrame, suite: str, shortcuts: Collection[str], stamp: str, most: int = SAMPLE
-    ) -> Survey | None:
-        """Looks at `most` of the `test` images. None if not one of those can be read."""
+    ) -> Survey:
+        """Looks at `most` of the `test` images."""
         rng = np.random.default_rng(self.seed)
         chosen = test.iloc[rng.permutation(len(test))[:most]].reset_index(drop=True)
         chosen = chosen.join(scan_readable(chosen["file"].tolist())[0], how="inner")
-        if chosen.empty:
-            return None
         reference, other_groups = (self._sample(rows, suite) for rows in self._two_sides(rng))
         likeness = Likeness.fitted(*(torch.from_numpy(np.concatenate(side)) for side in (reference, other_groups)))
         features: list[np.ndarray] = []
@@ -59,13 +57,13 @@ class Scout:
             features += list(chunk[: SAMPLE - len(features)].numpy())
             unlikeness += likeness.unlikeness(likeness.sketch(chunk)).tolist()
         shift = measure_shift(reference, other_groups, np.array(features))
-        ranked = chosen.assign(unlikeness=unlikeness).nlargest(OUTLIERS_KEPT, "unlikeness")
+        ranked = chosen.assign(unlikeness=np.array(unlikeness)).nlargest(OUTLIERS_KEPT, "unlikeness")
         return Survey(
             images=len(test),
             looked_at=len(chosen),
             **vars(shift),
             shares_shortcuts=self._shares(chosen, shortcuts),
-            unlike_share=float(np.mean(np.greater(unlikeness, 1))),
+            unlike_share=float(np.greater(unlikeness, 1).sum() / max(1, len(chosen))),
             least_like=[Outlier(**outlier) for outlier in ranked[["path", "unlikeness"]].to_dict("records")],
             inputs=stamp,
         )

@@ -16,8 +16,8 @@ class Survey(Record):
 
     images: int
     looked_at: int
-    auc: float
-    usual_auc: float
+    auc: float | None
+    usual_auc: float | None
     degraded_share: float
     differs: bool
     shares_shortcuts: bool | None
@@ -25,8 +25,14 @@ class Survey(Record):
     least_like: list[Outlier]
     inputs: str
 
+    @property
+    def is_measured(self) -> bool:
+        return self.auc is not None
+
 
 def describe(survey: Survey) -> list[str]:
+    if not survey.is_measured:
+        return [f"The readable test images are too few to be compared with the training set: {survey.looked_at}"]
     verdict = "differ from" if survey.differs else "cannot be clearly told from"
     lines = [
         f"The test images {verdict} the training set: AUC {survey.auc:.2f}, against {survey.usual_auc:.2f} "

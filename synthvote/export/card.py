@@ -28,12 +28,15 @@ class Card:
 
 def make_card(record: RunRecord, score: RunScore) -> Card:
     low, high = score.interval
+    elsewhere = {"validation": "the validation images", "new_sources": "left-out sources"}
+    measured_on = elsewhere.get(score.tuned_for or "", f"{score.views} images")
+    like = "validation" if score.tuned_for == "validation" else "training"
     summary = [
         f"Trained on {score.images:,} images of the classes {some(score.classes, 20)}",
         f"Its {score.metric} is {score.final_score:.4f} (95% interval {low:.4f} to {high:.4f}), "
         "on images that each model was not trained on",
         *beside_final(score),
-        f"On {score.views} images, its probabilities are off by {score.calibration.ece:.1%} on average",
+        f"On {measured_on}, its probabilities are off by {score.calibration.ece:.1%} on average",
     ]
     if score.thresholds:
         best = score.thresholds["best"]
@@ -42,8 +45,8 @@ def make_card(record: RunRecord, score: RunScore) -> Card:
         summary.append(f"Every image is first {record.equaliser}")
     limits = [
         "A score is evidence, never proof. Do not accuse anyone on the strength of it",
-        "These figures hold for images like the training ones. Other generators, cameras and subjects do worse",
-        "The probabilities assume the training set's class shares. Where AI images are rare, more alarms are false",
+        f"These figures hold for images like the {like} ones. Other generators, cameras and subjects do worse",
+        f"The probabilities assume the {like} set's class shares. Where AI images are rare, more alarms are false",
         "A photo of which only a part was generated is outside what it has learnt",
     ]
     sources = [

@@ -1,5 +1,6 @@
 """`--adapt`: self-training on the test images, if it helps on the sources that the run left out."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from ensemble.adaptation import FEWEST_IMAGES, self_train
-from ensemble.forecast import FEWEST_SETS
 from ensemble.trial_sets import trial_sets
 from folds.images.scan import scan_readable
 from folds.messages import some
@@ -58,16 +58,17 @@ def try_adapting(run: RunFolder, tuned: TunedVote, images: int) -> Adapter:
     is_clean = views.rows.condition == 0
     rows, metric = views.rows[is_clean], as_they_are(record.metric)
     sketches = [_sketches(run, name)[views.images[is_clean]] for name in members]
-    gains = []
+    gains = defaultdict(list)
     for own in trial_sets(rows, rows.prior):
         voted = own_vote.combine(rows.logits[:, own])
         adapted = self_train(voted, [each[own] for each in sketches], own_vote.weights)
         before, after = (metric.gain(rows[own].with_answers(own_vote.answer(each))) for each in (voted, adapted))
-        gains.append(after - before)
-    if len(gains) < FEWEST_SETS:
+        gains[rows.fold[own[0]]].append(after - before)
+    if len(gains) < 2:
         return _declined("too few sources were left out to try it on")
-    gain, error = np.mean(gains), np.std(gains, ddof=1) / np.sqrt(len(gains))
-    found = f"on {len(gains)} sets of left-out sources it gained {gain:+.3f} (standard error {error:.3f})"
+    by_fold = list(map(np.mean, gains.values()))  # a fold's sets overlap
+    gain, error = np.mean(by_fold), np.std(by_fold, ddof=1) / np.sqrt(len(by_fold))
+    found = f"on {len(gains)} folds of left-out sources it gained {gain:+.3f} (standard error {error:.3f})"
     if gain <= error:
         return _declined(f"{found}, which is no clear help")
     account = f"Adapted to the test images: {found}. `expected` does not count that"

@@ -52,6 +52,6 @@ def choose_aim(inputs: Inputs, survey: Survey | None, so_far: TunedFor = "traini
         return "validation"
     if asked != "auto":
         return asked
-    if survey:
+    if survey and survey.is_measured:
         return "new_sources" if survey.differs else "training"
     return "training" if so_far == "validation" else so_far

@@ -48,33 +48,36 @@ def _leaves_generators_out(dataset: Dataset) -> bool:
 
 
 def fold_table(dataset: Dataset, recipe: Recipe, extra: SecondFolds, sketch: Sketch) -> pd.DataFrame:
-    """What folds.csv holds. An added row stays out of the fold of its copy, its group or its left-out source."""
+    """What folds.csv holds. Validated rows are dealt out, and each added row follows those that it could give away."""
     rows, validated = dataset.rows, dataset.only(VALIDATED)
     table = rows[["id", "path", "label", "generator", "group", "digest"]].copy()
     if len(validated.rows) < len(rows):
         table["role"] = rows["role"]
+
+    left_out_together = [rows["group"]]
+    if extra == "seen":  # the run's own folds leave generators out
+        left_out_together.insert(0, rows["generator"].where(dataset.is_ai))
     folds = pd.Series(_own_folds(validated, recipe))
     if len(test_like := dataset.only(TEST_LIKE).rows):
         paired = test_like.assign(pair=pair_groups(test_like, sketch(test_like.index.to_numpy())))
-        dealt = _test_like_folds(paired, following(rows, folds, rows["group"])[paired.index], recipe)
-        folds = pd.concat([folds, dealt])
+        tied = following(rows, folds, *left_out_together)[paired.index]
+        folds = pd.concat([folds, _test_like_folds(paired, tied, recipe)])
         table.loc[paired.index, "group"] = paired.groupby("pair")["group"].transform("min")
-    table["fold"] = following(rows, folds, rows["group"]).fillna(-1).astype(int)
+    table["fold"] = following(rows, folds, *left_out_together).fillna(-1).astype(int)
 
     if extra == "unseen":
         # Real images are paired with AI ones only within a fold, so more clusters give the forecast more pairs.
         clusters = 2 * recipe.folds if dataset.classes.detection else recipe.folds
-        sources = name_sources(validated.rows, clusters, sketch, recipe.seed)
-        table["source"] = sources.reindex(rows.index).fillna(rows["generator"])
-        second = deal_sources(validated, sources, recipe.folds, recipe.seed)
-        together = pd.Series(source_numbers(table["label"], table["source"]))
+        table["source"] = name_sources(rows, clusters, sketch, recipe.seed)
+        second = deal_sources(validated, table["source"][validated.rows.index], recipe.folds, recipe.seed)
+        left_out_together = [pd.Series(source_numbers(table["label"], table["source"])), rows["group"]]
     elif extra == "seen":
         groups_are_generators = (validated.rows[validated.is_ai].groupby("generator")["group"].nunique() == 1).all()
         unit: Literal["copy", "group"] = "copy" if groups_are_generators else "group"
-        second, together = deal_folds(validated, recipe.folds, recipe.seed, unit), rows[unit]
+        second, left_out_together = deal_folds(validated, recipe.folds, recipe.seed, unit), [rows[unit]]
     else:
         return table.assign(second_fold=table["fold"]) if extra else table
-    return table.assign(second_fold=following(rows, pd.Series(second), together).fillna(-1).astype(int))
+    return table.assign(second_fold=following(rows, pd.Series(second), *left_out_together).fillna(-1).astype(int))
 
 
 def _own_folds(dataset: Dataset, recipe: Recipe) -> np.ndarray:
@@ -105,7 +108,19 @@ def named_splits(table: pd.DataFrame, labels: np.ndarray, roles: np.ndarray, ext
     if extra == "unknown":  # each fold stays blind to some classes, which then stand in for new generators
         withheld = withheld_classes(labels.max() + 1, len(splits[1]))[:, labels]
         splits[1] = replace(splits[1], trained=splits[1].trained & ~withheld)
+    if "source" in table:
+        splits[1] = _without_partners(splits[1], table["group"].to_numpy(), labels)
     return splits
+
+
+def _without_partners(split: Split, groups: np.ndarray, labels: np.ndarray) -> Split:
+    """Named sources cut through groups, so a scored image's partners sit out too, unless they are most of a class."""
+    trained = split.trained.copy()
+    for own, scored in zip(trained, split.scored, strict=True):
+        kept = own & ~np.isin(groups, groups[scored])
+        if (2 * np.bincount(labels, kept) >= np.bincount(labels, own)).all():
+            own &= kept
+    return replace(split, trained=trained)
 
 
 def tuning_split(splits: list[Split], roles: np.ndarray, aim: TunedFor) -> Split | None:

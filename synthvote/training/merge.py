@@ -35,6 +35,8 @@ def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
                 f"{other.path} has {difference}, so its out-of-fold logits cannot be voted with those of {run.path}; "
                 f"train its members in {run.path} instead, or in a copy of that folder, which can be merged"
             )
+        # Clusters follow each recipe's first member, so these may differ where the folds do not.
+        same_second_folds = _second_folds(other, theirs) == _second_folds(run, ours)
         recipe = theirs.recipe
         settings = {new: recipe.members[old] for new, old in names.items()}
         both = [name for name in names if run.finished_folds(name)]
@@ -62,15 +64,21 @@ def merge(other: RunFolder, run: RunFolder, prefix: str) -> None:
         )
         run.save_record(merged.updated(budget=ledger) if ledger.bought else merged)
         for new, old in names.items():
-            _copy(other, old, run, merged, new)
+            _copy(other, old, run, merged, new, same_second_folds)
+    if ours.second_folds and not same_second_folds:
+        say(f"Its second folds differ and are not copied; `synthvote train DATA --run {run.path}` makes them")
     say(f"`synthvote tune --run {run.path}` votes with every member that has all its folds")
+
+
+def _second_folds(run: RunFolder, record: RunRecord) -> tuple[object, ...]:
+    return record.second_folds, *run.folds(record).get("second_fold", [])
 
 
 def _other_rows(theirs: pd.DataFrame, ours: pd.DataFrame) -> str | None:
     """Ids and paths may differ between machines, so they only name the rows and are never compared."""
     if not ours["digest"].equals(theirs["digest"]):
         return _other_images(theirs, ours)
-    for column in ours.columns.intersection(theirs.columns).drop(["id", "path"]):
+    for column in ours.columns.intersection(theirs.columns).drop(["id", "path", "source", "second_fold"], "ignore"):
         if len(ids := ours["id"][ours[column] != theirs[column]]):
             return f"other {column.replace('_', ' ')}s for {len(ids):,} images ({some(ids, 3)})"
     return None
@@ -81,14 +89,8 @@ def _other_views(theirs: RunRecord, ours: RunRecord) -> str | None:
         return f"other classes ({_named(theirs.classes)}, not {_named(ours.classes)})"
     if ours.views_follow != theirs.views_follow:
         return "other validation views, since only one of the two runs was begun in format 3"
-    for key, what in [
-        ("second_folds", "other second folds"),
-        ("equaliser", "another equaliser"),
-        ("tuned_for", "another aim"),
-    ]:
-        here, there = getattr(ours, key), getattr(theirs, key)
-        if here != there:
-            return f"{what} ({there or 'none'}, not {here or 'none'})"
+    if ours.equaliser != theirs.equaliser:
+        return f"another equaliser ({theirs.equaliser or 'none'}, not {ours.equaliser or 'none'})"
     return None
 
 
@@ -113,7 +115,7 @@ def _named(classes: Classes) -> str:
     return f"{some(classes.names, 20)} with {some(real) or 'none'} as real"
 
 
-def _copy(other: RunFolder, old: str, run: RunFolder, record: RunRecord, new: str) -> None:
+def _copy(other: RunFolder, old: str, run: RunFolder, record: RunRecord, new: str, with_second_folds: bool) -> None:
     folds = sorted(set(other.finished_folds(old)) - set(usable_folds(run, record, new)))
     if not run.finished_folds(new):
         with staged(run.trunk_file(new)) as draft:
@@ -121,5 +123,6 @@ def _copy(other: RunFolder, old: str, run: RunFolder, record: RunRecord, new: st
     for fold in folds:
         with staged_fold(run, new, fold) as draft:
             for file in other.fold_folder(old, fold).iterdir():
-                shutil.copyfile(file, draft / file.name)
+                if with_second_folds or file != other.logits_file(old, fold, "unseen"):
+                    shutil.copyfile(file, draft / file.name)
     say(f"{new}: {len(folds)} folds copied; it now has {len(run.finished_folds(new))}")

@@ -63,6 +63,8 @@ def make_plan(run: RunFolder, request: Request) -> Plan:
     else:
         record, table, survey = create_run(run, inputs, earlier, request)
     names = inputs.picked if request.backbones else [*inputs.picked, *record.ledger().planned]
+    if earlier and record.tuned_for != earlier.tuned_for:  # their heads are to be solved again
+        names = [*names, *(name for name in trained if len(run.finished_folds(name)) == record.recipe.folds)]
     wanted = set(range(record.recipe.folds) if request.fold is None else [request.fold])
     missing = {name: sorted(wanted - set(usable_folds(run, record, name))) for name in names}
     dataset = replace(inputs.dataset, classes=record.classes)

@@ -72,14 +72,14 @@ def create_run(run: RunFolder, inputs: Inputs, earlier: RunRecord | None, reques
     aim = choose_aim(inputs, survey, earlier.tuned_for if earlier else "training")
     second_folds = extra_split_name(inputs.dataset.only(VALIDATED), recipe, aim)
     if second_folds != "unseen" and aim == "new_sources":  # the one extra split measures something else
+        if recipe.tune_for == "new_sources":
+            raise ValueError("tune_for=new_sources needs the run's second folds, which --unknown and --split take")
         aim = "training"
     # A recipe without a frozen member would never measure the second folds, so its first member does.
-    undecided = [
-        one.second_folds == "auto" and not member_class(one).folds_share_work for one in recipe.members.values()
-    ]
+    undecided = _without_second_folds(inputs)
     if aim == "new_sources":  # the vote is fitted on the second folds, so every member needs them
-        inputs = _taking_second_folds(inputs, [name for name, no in zip(recipe.members, undecided, strict=True) if no])
-    elif second_folds and all(undecided):
+        inputs = _taking_second_folds(inputs, undecided)
+    elif second_folds and len(undecided) == len(recipe.members):
         inputs = _taking_second_folds(inputs, inputs.picked[:1])
     table = fold_table(inputs.dataset, recipe, second_folds, make_scout(inputs, request, equaliser).sketches)
     is_same_job = earlier and (earlier.asked, earlier.data) == (inputs.asked, _data_record(inputs))
@@ -102,8 +102,10 @@ def extend_run(run: RunFolder, inputs: Inputs, earlier: RunRecord, request: Requ
     refuse_other_data(run, inputs.dataset.rows, earlier, record)
     refuse_other_settings(run, earlier.recipe, record.recipe, trained, "use another member name or another --run")
     table, survey = run.folds(earlier), survey_test(run, inputs, request, earlier.equaliser)
-    if "source" in table:
-        record = record.updated(tuned_for=choose_aim(inputs, survey, earlier.tuned_for))
+    aim = choose_aim(inputs, survey, earlier.tuned_for) if "source" in table else earlier.tuned_for
+    if aim == "new_sources":
+        inputs = _taking_second_folds(inputs, set(_without_second_folds(inputs)) - set(trained))
+    record = _record(inputs, replace(basis, tuned_for=aim), _kept_from(earlier, inputs, trained))
     return Drafted(record, table, survey)
 
 
@@ -162,6 +164,12 @@ def _data_record(inputs: Inputs) -> DataRecord:
         extra=list(map(str, inputs.added.extra)),
         validation=str(inputs.added.validation) if inputs.added.validation else None,
     )
+
+
+def _without_second_folds(inputs: Inputs) -> list[str]:
+    """The members that take them only if they are told to."""
+    members = inputs.recipe.members.items()
+    return [name for name, one in members if one.second_folds == "auto" and not member_class(one).folds_share_work]
 
 
 def _taking_second_folds(inputs: Inputs, names: Collection[str]) -> Inputs:

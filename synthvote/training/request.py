@@ -22,7 +22,7 @@ from synthvote.record import RunRecord
 from synthvote.run_folder import RunFolder
 from synthvote.settings import RecipeTable
 
-# From this side on, the recipe `large-images` is the default on a CPU.
+# From this side on, the recipe `large-images` takes the place of `default`.
 LARGE_SIDE = 256
 
 

@@ -130,10 +130,12 @@ def _describe(plan: Plan) -> None:
         say("\n".join(describe(plan.survey)))
     if plan.record.second_folds == "unseen":
         say(_left_out(plan.table))
+    asked = plan.recipe.tune_for
+    wants_new_sources = asked == "new_sources" or (asked == "auto" and plan.survey and plan.survey.differs)
     if plan.record.tuned_for == "new_sources":
-        say("Penalties and the vote are chosen with sources left out; --set tune_for=training turns that off")
-    elif plan.survey and plan.survey.differs and plan.record.tuned_for == "training" and "source" not in plan.table:
-        say("Only a run that leaves sources out is tuned for such images: a new one, without --unknown or --split")
+        say("The run is tuned for new sources; --set tune_for=training turns that off")
+    elif wants_new_sources and plan.record.tuned_for == "training":
+        say("Only a run that leaves sources out is tuned for new ones: a new one, without --unknown or --split")
     if plan.record.second_folds == "seen":
         say("The folds leave whole generators out")
     if plan.record.equaliser:

@@ -8,6 +8,7 @@ import numpy as np
 from ensemble.forecast import COVERAGE, FEWEST_SETS, forecast, shared_spread
 from ensemble.trial_sets import trial_sets
 from ensemble.vote import Vote
+from folds.messages import some
 from submissions.intervals import interval
 from submissions.metrics import Metric, Predictions, find_metric
 from synthvote.data.survey import Survey
@@ -37,23 +38,36 @@ def as_they_are(metric: Metric) -> Metric:
 
 
 def expect(
-    saved: SavedLogits, vote: Vote, own: Predictions, deciding: Predictions, left_out: LeftOut | None
+    saved: SavedLogits,
+    members: list[str],
+    vote: Vote,
+    own: Predictions,
+    deciding: Predictions,
+    left_out: LeftOut | None,
 ) -> Expected:
     """`own` has the cross-fitted predictions for the training images, and `deciding` those that decide the vote."""
     metric, seed, survey = as_they_are(saved.record.metric), saved.record.recipe.seed, read_survey(saved.run)
+    limits = ["It does not count the added predictions"] if saved.run.guests() else []
     if saved.record.tuned_for == "validation":
         basis = f"measured out of fold on the {len(deciding):,} validation images; it holds if the test's are like them"
-        return _measured(deciding, metric, seed, f"{basis} (95% interval)")
-    like_training = _like_training(own, metric, seed, survey)
-    if not survey or not survey.differs:
-        return like_training
-    from_sources = _from_new_sources(saved, vote, left_out, metric, survey) if left_out else None
-    return from_sources or _unmeasured(like_training, own, metric, survey)
+        expected = _measured(deciding, metric, seed, f"{basis} (95% interval)")
+    elif not survey or not survey.differs:
+        expected = _like_training(own, metric, seed, survey)
+    elif left_out and (from_sources := _from_new_sources(saved, vote, left_out, metric, survey)):
+        expected = from_sources
+        if left_out.members != members:
+            limits.append(f"It rests on {some(left_out.members)} alone")
+    else:
+        expected = _unmeasured(_like_training(own, metric, seed, survey), own, metric, survey)
+    return expected.updated(basis=". ".join([expected.basis, *limits]))
 
 
 def _measured(rows: Predictions, metric: Metric, seed: int, basis: str = "") -> Expected:
     rows = replace(rows, condition=np.zeros(len(rows), int))
-    return Expected(score=metric(rows), interval=interval(rows, metric, seed), metric=metric.name, basis=basis)
+    score, (low, high) = metric(rows), interval(rows, metric, seed)
+    if metric.is_a_share:  # resampling images without an error finds none, however few they are
+        low = min(low, score * 0.025 ** (1 / len(rows)))
+    return Expected(score=score, interval=(low, high), metric=metric.name, basis=basis)
 
 
 def _like_training(own: Predictions, metric: Metric, seed: int, survey: Survey | None) -> Expected:
@@ -62,7 +76,9 @@ def _like_training(own: Predictions, metric: Metric, seed: int, survey: Survey |
     parts = [(1 - share, own[own.condition == 0]), (share, own[own.condition > 0])]
     estimates = [(weight, _measured(rows, metric, seed)) for weight, rows in parts if weight]
     score, low, high = np.sum([weight * np.array([each.score, *each.interval]) for weight, each in estimates], 0)
-    if survey:
+    if survey and not survey.is_measured:
+        basis = "too few test images could be compared, so this is the out-of-fold score of the training images"
+    elif survey:
         basis = (
             f"the {survey.images:,} test images could not be clearly told from the training set, so this is its "
             f"out-of-fold score with {share:.0%} of the images degraded. A small test set adds luck of its own"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from folds.classes import Classes
-from folds.manifest import VALIDATED, Manifest
+from folds.manifest import TEST_LIKE, VALIDATED, Manifest
 from folds.messages import some
 from submissions.grading import read_probabilities
 from submissions.matching import match, refuse_repeats
@@ -22,7 +22,7 @@ from synthvote.settings import MEMBER_NAME
 
 @dataclass(frozen=True)
 class Guest:
-    """Probabilities of (row, class). `out_of_fold` follows folds.csv, and may be NaN where a row is only trained on."""
+    """Probabilities of (row, class). `out_of_fold` follows folds.csv, and may be NaN where a row decides nothing."""
 
     name: str
     out_of_fold: np.ndarray
@@ -54,10 +54,9 @@ def add_guest(run: RunFolder, name: str, out_of_fold: Path, test: Path, force: b
     test_ids, test_probabilities = _read_predictions(test, record.classes)
 
     rows = match(ids, out_of_fold, table["id"].tolist(), table["path"].tolist(), among=run.folds_file, any_folder=True)
-    validated = table["id"][table["role"] == VALIDATED]
-    lacking = validated.drop(rows, errors="ignore")
-    if len(lacking):
-        raise ValueError(f"{out_of_fold} lacks {len(lacking):,} of the run's images: {some(lacking)}")
+    role, kind = (TEST_LIKE, "validation images") if record.tuned_for == "validation" else (VALIDATED, "images")
+    if len(lacking := table["id"][table["role"] == role].drop(rows, errors="ignore")):
+        raise ValueError(f"{out_of_fold} lacks {len(lacking):,} of the run's {kind}: {some(lacking)}")
     in_order = np.full((len(table), len(record.classes)), np.nan)
     in_order[rows] = probabilities
     with run.lock("plan"):

@@ -99,7 +99,6 @@ class Summary(Headline):
     as_given: AsGivenScore
     seen: SplitScore | None = None
     unseen: SplitScore | None = None
-    new_generator_resembles: Literal["unseen"] | None = None
     unknown: UnknownScore | None = None
     with_guests: BlendScore | None = None
     equal_weights: float

@@ -60,11 +60,15 @@ def tune_vote(run: RunFolder, record: RunRecord, members: list[str], stamp: str)
     extra = extra_scores(saved, members, result.fold_votes)
 
     # Set the thresholds that a user can name.
-    is_typical = metric.typical(deciding.condition)
-    typical = tuning.by_fold(result.fold_votes, deciding[is_typical])
+    tuned_for = _tuned_for(saved, members)
+    if tuned_for == "new_sources" and extra.left_out:  # cross-fitted by source, and not only by image
+        typical, typical_folds = extra.left_out.predictions, extra.left_out.rows.fold
+    else:
+        of_test = deciding[metric.typical(deciding.condition)]
+        typical, typical_folds = tuning.by_fold(result.fold_votes, of_test), of_test.fold
     points = {}
     if classes.detection:
-        points = operating_points(result.vote, typical, deciding.fold[is_typical], recipe.false_positive_rate)
+        points = operating_points(result.vote, typical, typical_folds, recipe.false_positive_rate)
     if extra.unseen and extra.unseen_point:
         is_same_vote = extra.unseen.members == members
         points["unseen"] = extra.unseen_point if is_same_vote else carried_over(extra.unseen_point, typical)
@@ -81,14 +85,13 @@ def tune_vote(run: RunFolder, record: RunRecord, members: list[str], stamp: str)
     )
     score = RunScore(
         **dict(card),
-        expected=expect(saved, result.vote, as_given, typical, extra.left_out),
-        tuned_for=_tuned_for(saved, members),
+        expected=expect(saved, members, result.vote, as_given, typical, extra.left_out),
+        tuned_for=tuned_for,
         final_score_is="equalised" if record.equaliser else "as_given",
         equalised=Estimate(score=card.final_score, interval=card.interval) if record.equaliser else None,
         as_given=_as_given_score(record, as_given, card),
         seen=extra.seen,
         unseen=extra.unseen,
-        new_generator_resembles="unseen" if extra.unseen else None,
         unknown=extra.unknown,
         equal_weights=metric(result.equal),
         best_member=members[np.argmax([metric.gain(alone) for alone in result.members])],
@@ -106,7 +109,10 @@ def tune_vote(run: RunFolder, record: RunRecord, members: list[str], stamp: str)
     validation = CrossFitted(result.tuned, scored.conditions, scored.images, member_decisions)
     tuned = TunedVote(record, vote, score, validation)
     guests = [load_guest(run, record, name) for name in run.guests()]
-    return _with_guests(tuned, guests, given, as_given) if guests else tuned
+    if not guests:
+        return tuned
+    blended = saved.deciding(members) if tuned_for == "validation" else given
+    return _with_guests(tuned, guests, blended, tuning.by_fold(result.fold_votes, blended.rows))
 
 
 def _tuned_for(saved: SavedLogits, members: list[str]) -> TunedFor:

@@ -46,6 +46,8 @@ def _show(tuned: TunedVote) -> None:
     score = tuned.score
     if unfinished := [name for name in tuned.record.recipe.members if name not in score.members]:
         say(f"Left out of the vote, since not every fold is trained: {', '.join(unfinished)}")
+    if score.tuned_for != tuned.record.tuned_for:
+        say("The vote is fitted on the run's own folds, since not every member has taken those that leave sources out")
     rows: list[list[object]] = [[name, member.weight, member.score] for name, member in score.members.items()]
     rows += [["equal weights", None, score.equal_weights], ["tuned vote", None, score.final_score]]
     show_table(["member", "weight", score.metric], rows)

@@ -162,6 +162,9 @@ def test_bad_validation_sets_are_refused(run, field, tmp_path):
     assert run("named", "--validation", few, status=1)[0].refuses("--validation", "too few")
     shutil.rmtree(few / "real")
     assert run("named", "--validation", few, status=1)[0].refuses(few, "no image of class 'real'")
+    for split in ("val", "test"):
+        write_set(tmp_path / "download" / split, 61, count=4, first=len(split) * 10)
+    assert run("named", "--validation", tmp_path / "download", status=1)[0].refuses("several splits")
     run("named")
     assert run("named", "--validation", field / "labelled", status=1)[0].refuses("other data")
 
@@ -185,6 +188,66 @@ def test_extra_rows_only_train_and_keep_away_from_their_copies(run, field, tmp_p
     assert not np.allclose(*(each.out_of_fold("convnext", 0)["logits"] for each in (plain, folder)), atol=1e-3)
 
 
+@pytest.mark.parametrize(("data", "flags"), [("named", ["--split", "generators"]), ("unnamed", [])])
+def test_extra_rows_of_a_left_out_source_are_left_out_with_it(run, field, tmp_path, data, flags):
+    write_source(tmp_path / "more/ai/source3", 3, True, 10, first=200)
+    table = run(data, "--extra", tmp_path / "more", "--test", field / "new", *flags)[1].folds()
+    if flags:
+        assert table[table["generator"] == "source3"]["fold"].nunique() == 1
+    else:
+        assert (table.groupby(["label", "source"])["second_fold"].nunique() == 1).all()
+        assert (table["second_fold"] >= 0).all()
+
+
+def test_a_stray_folder_is_not_half_of_a_classes_sources(run, field, tmp_path):
+    write_source(shutil.copytree(field / "unnamed", tmp_path / "data") / "real/misc", 90, False, 2)
+    table = run(tmp_path / "data", "--test", field / "new")[1].folds()
+    assert table[table["label"] == "real"].groupby("second_fold").size().max() < 80
+
+
+def test_clusters_keep_a_prompts_images_together(run, field, tmp_path):
+    lines = ["path,label,prompt"]
+    for name in ("real", "ai"):
+        lines += [
+            f"{file},{name},p{number}" for number, file in enumerate(sorted((field / "unnamed" / name).iterdir()))
+        ]
+    (tmp_path / "labels.csv").write_text("\n".join(lines))
+    table = run(tmp_path / "labels.csv", "--set", "tune_for=new_sources")[1].folds()
+    assert (table.groupby("group")["second_fold"].nunique() == 1).all()
+
+
+def test_an_unreadable_test_set_leaves_the_run_usable(cli, run, field, tmp_path):
+    run("named", "--test", field / "new")
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/a.png").write_bytes(b"no image")
+    outcome, folder = run("named", "--test", tmp_path / "broken", "--on-unreadable", "prior", "--force")
+    assert "too few test images" in outcome.out and read(folder.score_file)["tuned_for"] == "new_sources"
+
+
+def test_members_of_a_run_with_other_clusters_can_be_merged(cli, run, field):
+    _, ours = run("unnamed", "--test", field / "new")
+    _, theirs = run("unnamed", "--set", "depth=1", name="theirs")
+    assert "second folds differ" in cli("merge", theirs.path, "--run", ours.path, "--prefix", "b_").out
+    assert "not every member has taken" in cli("tune", "--run", ours.path).out
+    cli("run", field / "unnamed", "--run", ours.path)
+    assert read(ours.score_file)["unseen"]["members"] == ["convnext", "b_convnext"]
+
+
+def test_a_guest_is_blended_on_the_validation_images(cli, refused, run, field, tmp_path):
+    _, folder = run("named", "--validation", field / "labelled")
+    table, rng = folder.folds(), np.random.default_rng(0)
+    good = np.where(table["label"] == "ai", 0.9, 0.1)
+    table = table.assign(pred=np.where(table["role"] == "validated", good, rng.uniform(0.1, 0.9, len(table))))
+    files = "--oof", tmp_path / "oof.csv", "--test", tmp_path / "oof.csv"
+    table[["id", "pred"]][:240].to_csv(files[1], index=False)
+    refused("add", "ann", "--run", folder.path, *files, saying=["lacks 24 of the run's validation images"])
+    table[["id", "pred"]].to_csv(files[1], index=False)
+    cli("add", "ann", "--run", folder.path, *files)
+    cli("tune", "--run", folder.path)
+    score = read(folder.score_file)
+    assert score["with_guests"]["members"]["ann"]["score"] < 0.8 and "added predictions" in score["expected"]["basis"]
+
+
 def test_fold_minus_one_is_trained_on_and_never_validated(run, field, tmp_path):
     files = sorted((field / "unnamed").rglob("*.png"))[::3]
     lines = [f"{file},{file.parent.name},{number % 4 - 1}" for number, file in enumerate(files)]
@@ -198,7 +261,7 @@ def test_adapting_changes_no_score_and_refuses_reserved_images(cli, run, field, 
     _, folder = run("named", "--test", field / "new")
     before, plain = folder.score_file.read_bytes(), read(folder.path / "submission.json")
     outcome, _ = run("named", "--test", field / "new", "--adapt", "--force")
-    assert folder.score_file.read_bytes() == before and "sets of left-out sources it gained" in outcome.out
+    assert folder.score_file.read_bytes() == before and "folds of left-out sources it gained" in outcome.out
     assert (read(folder.path / "submission.json") != plain) == ("Adapted to" in outcome.out)
     assert "--adapt is not applied" in run("named", "--test", field / "alike", "--adapt", "--force")[0].out
     reserved = write_set(tmp_path / "reserved", 80, count=3)
