@@ -1,45 +1,61 @@
-"""Self-training on unlabelled images: each is moved towards what the vote says of the others that look like it."""
+"""Self-training: a head learns from the training images, and from the test images that the vote is surest of."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from ensemble.probabilities import centre, safe_log, softmax, to_probabilities
+from ensemble.probabilities import centre, safe_log, to_probabilities
+from ensemble.shares import match_shares
 
-ROUNDS = 3
-# For sketches of mean squared length 1. It is high, so that only the set's main directions carry answers.
-PENALTY = 0.1
-# Of the soft labels, for log-odds in units of their spread.
-SHARPNESS = 4
+SUREST_SHARE = 0.5
+# Of all the head's sample weight.
+TEST_WEIGHT = 0.3
+# For weights that sum to 1 and features of mean squared length 1.
+PENALTY = 1e-3
 FEWEST_IMAGES = 16
 
 
-def self_train(probabilities: np.ndarray, sketches: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
-    """New probabilities, whose log-odds have the old mean and spread. `sketches` has one (image, feature) per member.
+class SelfTrainer:
+    """`sketches` has one (image, feature) for each member, and `weights` says how much each member counts."""
 
-    Each round fits a ridge head to the last round's answers. An image is answered by the fit without it, since a head
-    would otherwise only repeat each image's own mistake.
-    """
-    logs = centre(safe_log(probabilities))
-    voted = _standardised(logs)
-    features = np.hstack([np.sqrt(w / sum(weights)) * _unit(own) for own, w in zip(sketches, weights, strict=True)])
-    solved = np.linalg.solve(features.T @ features + PENALTY * len(logs) * np.eye(features.shape[1]), features.T)
-    leverage = (features * solved.T).sum(1, keepdims=True)
-    answers = voted
-    for _ in range(ROUNDS):
-        labels = softmax(SHARPNESS * answers)
-        labels -= labels.mean(0)
-        others_say = (features @ (solved @ labels) - leverage * labels) / (1 - leverage)
-        answers = _standardised(voted + _standardised(others_say))
-    return to_probabilities(logs.mean(0) + _unit(answers) * np.sqrt(logs.var(0).sum()))
+    def __init__(
+        self, sketches: Sequence[np.ndarray], weights: Sequence[float], labels: np.ndarray, classes: int
+    ) -> None:
+        self.means = [own.mean(0, dtype=float) for own in sketches]
+        variances = np.array([own.var(0, dtype=float).sum() for own in sketches]).clip(min=1e-12)
+        self.scales = np.sqrt(np.divide(weights, sum(weights)) / variances)
+        self.prior = np.bincount(labels, minlength=classes) / len(labels)
+        self.gram, self.moment = self._moments(self._features(sketches), labels)
+
+    def __call__(self, probabilities: np.ndarray, sketches: Sequence[np.ndarray]) -> np.ndarray:
+        """The mean of the vote and the new head, with the vote's own mean and spread of log-odds."""
+        features, logs = self._features(sketches), centre(safe_log(probabilities))
+        chosen, labels = self._surest(probabilities)
+        gram, moment = self._moments(features[chosen], labels)
+        gram, moment = (old + TEST_WEIGHT * (new - old) for old, new in [(self.gram, gram), (self.moment, moment)])
+        learnt = centre(features @ np.linalg.solve(gram + PENALTY * np.eye(len(gram)), moment))
+        both = _standardised(_standardised(logs) + _standardised(learnt))
+        return to_probabilities(logs.mean(0) + both * np.sqrt(logs.var(0).sum()))
+
+    def _surest(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and their labels. A new source moves all its scores one way, so the training set's shares are kept."""
+        matched, labels = match_shares(probabilities, self.prior)
+        chosen = []
+        for label in range(len(self.prior)):
+            own = np.flatnonzero(labels == label)
+            chosen += own[np.argsort(-matched[own, label], kind="stable")][: round(SUREST_SHARE * len(own))].tolist()
+        return np.array(chosen), labels[chosen]
+
+    def _features(self, sketches: Sequence[np.ndarray]) -> np.ndarray:
+        parts = [(own - mean) * scale for own, mean, scale in zip(sketches, self.means, self.scales, strict=True)]
+        return np.hstack([*parts, np.ones((len(parts[0]), 1))])
+
+    def _moments(self, features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """XᵀWX and XᵀWY, where every class weighs the same."""
+        weights = 1 / np.bincount(labels)[labels]
+        weighted = features.T * (weights / weights.sum())
+        return weighted @ features, weighted @ np.eye(len(self.prior))[labels]
 
 
-def _standardised(logs: np.ndarray) -> np.ndarray:
-    """With two classes, their difference then has a deviation of 1."""
-    return _unit(logs) / np.sqrt(2)
-
-
-def _unit(columns: np.ndarray) -> np.ndarray:
-    """Centred, with rows of mean squared length 1."""
-    columns = columns - columns.mean(0, dtype=float)
-    return columns / max(1e-12, np.sqrt(columns.var(0).sum()))
+def _standardised(columns: np.ndarray) -> np.ndarray:
+    return (columns - columns.mean(0)) / max(1e-12, np.sqrt(columns.var(0).sum()))

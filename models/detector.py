@@ -37,11 +37,14 @@ class Trunk(nn.Module):
 class Top(nn.Module):
     """The trainable stages, if any, and the head over the pooled features."""
 
+    # With `pooling = "both"`, how many of the last features are the embedding.
+    embedding_width = 0
+
     def __init__(self, stages: list[nn.Module], features: int, classes: int, settings: ResolvedMember) -> None:
         super().__init__()
         self.stages, self.features, self.classes = nn.ModuleList(stages), features, classes
         # Many depths differ widely in scale. One embedding does not, and a large model's batches are too small for it.
-        by_feature = settings.pooling == "depths" or not settings.trainable
+        by_feature = settings.pooling != "last" or not settings.trainable
         layers: list[nn.Module] = [nn.BatchNorm1d(features, affine=False) if by_feature else nn.LayerNorm(features)]
         if settings.hidden:
             layers += [nn.Linear(features, settings.hidden), nn.GELU()]
@@ -85,7 +88,10 @@ def build_detector(settings: ResolvedMember, classes: int, download: bool) -> tu
             _, deeper = _descend((stage.eval() for stage in trainable), activations)
     except (AssertionError, RuntimeError, TypeError) as error:
         raise ValueError(f"{settings.backbone} cannot be a member at size {size}: {error}") from error
-    return trunk, Top(trainable, sum(features.shape[1] for features in pooled + deeper), classes, settings).eval()
+    widths = [features.shape[1] for features in pooled + deeper]
+    top = Top(trainable, sum(widths), classes, settings).eval()
+    top.embedding_width = widths[-1] if settings.pooling == "both" else 0
+    return trunk, top
 
 
 def blank_detector(settings: ResolvedMember, classes: int) -> tuple[Trunk, Top]:
@@ -111,8 +117,10 @@ def _cut(backbone: list[Stage] | Unsplit, settings: ResolvedMember) -> tuple[lis
     available = backbone.depths if isinstance(backbone, Unsplit) else len(backbone)
     depth = available if settings.depth == "all" else min(settings.depth, available)
     frozen = 0 if settings.trainable == "all" else max(0, depth - settings.trainable)
-    pooling = Pooling(settings.pooling, settings.correlations)
-    first_pooled = min(settings.from_depth, depth) if settings.pooling == "depths" else depth
+    pooling = Pooling("last" if settings.pooling == "last" else "depths", settings.correlations)
+    first_pooled = depth if settings.pooling == "last" else min(settings.from_depth, depth)
+    if settings.pooling == "both" and (isinstance(backbone, Unsplit) or backbone[depth - 1].embedding is None):
+        raise RuntimeError('pooling = "both" is for a whole plain ViT or ConvNeXt')
     if isinstance(backbone, Unsplit):
         backbone.pooling, backbone.first_pooled = pooling, first_pooled
         backbone.keep(depth, frozen, settings.size)
@@ -123,7 +131,7 @@ def _cut(backbone: list[Stage] | Unsplit, settings: ResolvedMember) -> tuple[lis
         stage.pooling = pooling if number >= first_pooled else Pooling("none")
         stage.checkpointing = settings.checkpointing
         for tap in stage.taps:
-            tap.listening = settings.inner and settings.pooling == "depths" and first_pooled <= number <= frozen
+            tap.listening = settings.inner and settings.pooling != "last" and first_pooled <= number <= frozen
     return [*backbone[:frozen]], [*backbone[frozen:depth]]
 
 

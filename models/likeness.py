@@ -5,7 +5,7 @@ from typing import Self
 import torch
 from torch import nn
 
-SKETCH_WIDTH = 256
+SKETCH_WIDTH = 512
 # This share of held-out training images is no further out than the limit.
 USUAL_SHARE = 0.99
 # In deviations. A feature that is nearly constant in training would otherwise drown all others.

@@ -19,8 +19,9 @@ from models.standardised import Pass, Standardised, moments
 
 # For weights that sum to 1 and rows of mean squared length 1.
 PENALTIES = tuple(10 ** (step / 4) for step in range(-24, 1))
-# How much of a head may come from a guess that was not learnt from the rows.
-GUESS_SHARES = 0, 0.25, 0.5, 0.75
+# How much of a head may come from a guess that was not learnt from the rows. Left-out sources would often choose
+# more, but a test set whose classes were matched in their look defeats such a guess.
+GUESS_SHARES = 0, 0.25
 # Taken where no rows can be left out to choose.
 USUAL_PENALTY = 10**-3.5
 # A fold stops once its newest block explains less than this share of its loss.
@@ -158,9 +159,9 @@ class Fold:
             self.head_weight = self.outer.basis @ coefficients.float().to(self.outer.basis.device)
             self.gain = self.outer.gain(coefficients)
 
-    def head(self, mean: torch.Tensor, variance: torch.Tensor, bias: torch.Tensor) -> Head:
+    def head(self, lengths: torch.Tensor, mean: torch.Tensor, variance: torch.Tensor, bias: torch.Tensor) -> Head:
         assert self.head_weight is not None
-        weight = self.head_weight / len(mean) ** 0.5
+        weight = self.head_weight * lengths[:, None]
         gains = (1 - self.share) * self.gain, self.share * self.guess_gain
         return Head(mean, variance, weight, bias, self.penalty, self.losses, self.merit, *gains)
 
@@ -191,14 +192,19 @@ def solve_ridge(
     weights: Sequence[FoldWeights],
     penalties: Sequence[float],
     guess: torch.Tensor | None = None,
+    feature_weights: torch.Tensor | None = None,
 ) -> list[Head]:
-    """A head for each fold. `targets` is (row, class), and so is a `guess` at them, which may have any scale."""
+    """A head for each fold. `targets` is (row, class), and so is a `guess` at them, which may have any scale.
+
+    `feature_weights` are the features' shares of a row's mean squared length, and by default equal.
+    """
     guess = torch.zeros_like(targets) if guess is None else guess
     totals = [each.trained.sum() for each in weights]
     trained = torch.stack([each.trained / total for each, total in zip(weights, totals, strict=True)])
     means, variances = moments(read, trained)
-    features = means.shape[1]
-    scales = ((variances + VARIANCE_FLOOR) * features).rsqrt()
+    shares = torch.ones_like(means[0]) if feature_weights is None else feature_weights
+    lengths = (shares / shares.sum()).sqrt()
+    scales = lengths * (variances + VARIANCE_FLOOR).rsqrt()
     biases = trained @ targets
 
     # A fold has an outer regression and then one for each trial, all with one standardisation.
@@ -222,7 +228,7 @@ def solve_ridge(
                 widen(projected[number], products[number])
         for k in unfinished:
             folds[k].update(penalties)
-    return list(map(Fold.head, folds, means, variances, biases))
+    return [fold.head(lengths, *own) for fold, *own in zip(folds, means, variances, biases, strict=True)]
 
 
 def _start(targets: torch.Tensor) -> torch.Tensor:

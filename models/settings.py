@@ -65,7 +65,7 @@ class MemberSettings(BaseModel):
     depth: PositiveInt | Literal["all"] = "all"
     from_depth: PositiveInt = 1
     trainable: NonNegativeInt | Literal["all"] = 0
-    pooling: Literal["depths", "last"] = "depths"
+    pooling: Literal["depths", "last", "both"] = "depths"
     correlations: bool = True
     inner: bool = True
     hidden: NonNegativeInt = 0

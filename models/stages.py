@@ -14,7 +14,7 @@ Handover = tuple[torch.Tensor, list[torch.Tensor]]
 
 
 class Stage(nn.Module):
-    """Layers in a row. A model's last stage may end in its `embedding`."""
+    """Layers in a row. A model's last stage may end in its `embedding`, which is then the last that it gives."""
 
     pooling = Pooling()
     checkpointing = False
@@ -41,8 +41,9 @@ class Stage(nn.Module):
                 positions = activations.flatten(2).mT if activations.ndim == 4 else activations[:, self.prefix_tokens :]
                 pooled.append(pool(positions, self.pooling.correlations and layer is self.layers[-1]))
         if self.embedding is not None:
-            pooled = self.embedding(activations)
-        elif self.pooling.kind == "last":
+            inner = [tap.means.pop() for tap in self.taps if tap.means]
+            return activations, [*pooled, *inner, torch.cat(self.embedding(activations), 1)]
+        if self.pooling.kind == "last":
             pooled = pool_last(activations.flatten(2).mT if activations.ndim == 4 else activations, self.prefix_tokens)
         elif self.pooling.kind == "depths" and self.prefix_tokens:
             pooled.append(activations[:, 0].float())

@@ -31,7 +31,7 @@ def resolve(
     chosen = dict(member_class(settings).resolve_work(settings, images, work_share))
     chosen["kind"] = _kind(settings)
     chosen["backbone_config"] = read_config(settings.backbone)
-    chosen["own_embedding"] = settings.pooling == "last"
+    chosen["own_embedding"] = settings.pooling != "depths"
     if not detection or not settings.pretrained or chosen["kind"] != "ridge":
         chosen["prompts"] = False
     if settings.size == "auto":

@@ -42,6 +42,7 @@ class RidgeMember(FeatureMember):
         member = super().build(name, settings, data, device, download)
         if settings.prompts and download:
             direction = prompt_direction(settings).to(device.target)
+            direction = nn.functional.pad(direction, (member.untrained.features - len(direction), 0))
             member.guessing = torch.stack([-direction, direction], 1)
         return member
 
@@ -50,8 +51,8 @@ class RidgeMember(FeatureMember):
         super().check(settings)
         if not isinstance(settings, ResolvedMember) and (keys := settings.gradient_keys()):
             raise ValueError(f"a ridge head takes no `{keys[0]}`; leave that out, or set kind = frozen")
-        if settings.prompts and (settings.pooling, settings.depth) != ("last", "all"):
-            raise ValueError('`prompts` needs the whole embedding: pooling = "last" and depth = "all"')
+        if settings.prompts and (settings.pooling == "depths" or settings.depth != "all"):
+            raise ValueError('`prompts` needs the whole embedding: pooling = "last" or "both", and depth = "all"')
 
     @classmethod
     def resolve_work(cls, settings: MemberSettings, images: int, work_share: float) -> MemberSettings:
@@ -116,10 +117,18 @@ class RidgeMember(FeatureMember):
             if self.guessing is not None:
                 for numbers, features in read():
                     guess[numbers] = features @ self.guessing
+            by_fold = list(map(weights_of, range(len(split))))
             try:
-                return solve_ridge(read, upload(smoothed), list(map(weights_of, range(len(split)))), penalties, guess)
+                return solve_ridge(read, upload(smoothed), by_fold, penalties, guess, self._feature_weights())
             except torch.linalg.LinAlgError:
                 raise ValueError(f"{self.name}: its features are not finite; try --set precision=float32") from None
+
+    def _feature_weights(self) -> torch.Tensor:
+        """An embedding weighs as much as all the depths beside it, which would otherwise drown it."""
+        weights = torch.ones(self.untrained.features, device=self.device.target)
+        if width := self.untrained.embedding_width:
+            weights[-width:] = (len(weights) - width) / width
+        return weights
 
     @property
     def _chunk_rows(self) -> int:

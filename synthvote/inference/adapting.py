@@ -1,13 +1,15 @@
 """`--adapt`: self-training on the test images, if it helps on the sources that the run left out."""
 
+import functools
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ensemble.adaptation import FEWEST_IMAGES, self_train
+from ensemble.adaptation import FEWEST_IMAGES, SelfTrainer
 from ensemble.trial_sets import trial_sets
 from folds.images.scan import scan_readable
 from folds.messages import some
@@ -20,16 +22,17 @@ from synthvote.voting.validation import SavedLogits
 
 @dataclass(frozen=True)
 class Adapter:
-    """`weights` goes by the numbers of the members whose sketches are used. It is empty if nothing is to be done."""
+    """`places` are those of the members whose sketches the `trainer` takes. Without one, nothing is done."""
 
     account: str
-    weights: dict[int, float]
+    trainer: SelfTrainer | None = None
+    places: Sequence[int] = ()
 
     def __call__(self, probabilities: np.ndarray, sketches: np.ndarray) -> np.ndarray:
         """`sketches` is (image, member, feature)."""
-        if not self.weights:
+        if self.trainer is None:
             return probabilities
-        return self_train(probabilities, [sketches[:, member] for member in self.weights], list(self.weights.values()))
+        return self.trainer(probabilities, [sketches[:, member] for member in self.places])
 
 
 def refuse_reserved(rows: pd.DataFrame, source: Path) -> None:
@@ -57,13 +60,20 @@ def try_adapting(run: RunFolder, tuned: TunedVote, images: int) -> Adapter:
     own_vote, views = vote.of_members(places), saved.views(members, "unseen")
     is_clean = views.rows.condition == 0
     rows, metric = views.rows[is_clean], as_they_are(record.metric)
-    sketches = [_sketches(run, name)[views.images[is_clean]] for name in members]
+    sketches, images = [_sketches(run, name) for name in members], views.images[is_clean]
+    labels, folds = record.classes.encode(saved.table["label"], run.folds_file), saved.folds("unseen")
+
+    @functools.lru_cache(maxsize=1)
+    def trainer(without_fold: int | None = None) -> SelfTrainer:
+        kept = folds != without_fold
+        return SelfTrainer([own[kept] for own in sketches], own_vote.weights, labels[kept], len(record.classes))
+
     gains = defaultdict(list)
     for own in trial_sets(rows, rows.prior):
-        voted = own_vote.combine(rows.logits[:, own])
-        adapted = self_train(voted, [each[own] for each in sketches], own_vote.weights)
+        voted, fold = own_vote.combine(rows.logits[:, own]), rows.fold[own[0]]
+        adapted = trainer(fold)(voted, [each[images[own]] for each in sketches])
         before, after = (metric.gain(rows[own].with_answers(own_vote.answer(each))) for each in (voted, adapted))
-        gains[rows.fold[own[0]]].append(after - before)
+        gains[fold].append(after - before)
     if len(gains) < 2:
         return _declined("too few sources were left out to try it on")
     by_fold = list(map(np.mean, gains.values()))  # a fold's sets overlap
@@ -72,11 +82,11 @@ def try_adapting(run: RunFolder, tuned: TunedVote, images: int) -> Adapter:
     if gain <= error:
         return _declined(f"{found}, which is no clear help")
     account = f"Adapted to the test images: {found}. `expected` does not count that"
-    return Adapter(account, dict(zip(places, own_vote.weights, strict=True)))
+    return Adapter(account, trainer(), places)
 
 
 def _declined(reason: str) -> Adapter:
-    return Adapter(f"--adapt is not applied: {reason}", {})
+    return Adapter(f"--adapt is not applied: {reason}")
 
 
 def _sketches(run: RunFolder, member: str) -> np.ndarray:

@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 from scipy.special import logit, ndtr, softmax
 
-from ensemble.adaptation import self_train
+from ensemble.adaptation import SelfTrainer
 from ensemble.forecast import COVERAGE, forecast, shared_spread
 from ensemble.shares import match_shares
 from ensemble.vote import Vote
@@ -41,14 +41,14 @@ def test_a_wider_spread_forecasts_a_lower_log_loss():
     assert wide.interval[0] < wide.score < wide.interval[1] < narrow.score
 
 
-def test_self_training_uses_the_test_sets_own_structure_and_nothing_else():
+def test_self_training_finds_a_trace_that_only_the_test_images_have():
     rng = np.random.default_rng(0)
-    is_ai = np.arange(300) % 2 == 1
-    voted = softmax(np.outer(is_ai + rng.normal(size=300), [0, 1]), 1)
-    noise = rng.normal(size=(300, 64))
-    telling, blind = (self_train(voted, [noise + gap * is_ai[:, None]], [1]) for gap in (0.6, 0))
-    assert binary_auc(is_ai, telling[:, 1]) > binary_auc(is_ai, voted[:, 1]) + 0.1
-    assert binary_auc(is_ai, blind[:, 1]) < binary_auc(is_ai, voted[:, 1]) + 0.02
+    is_ai = np.arange(600) % 2 == 1
+    trained, test = rng.normal(size=(2, 600, 16)) + np.outer(is_ai, np.arange(16) == 0)
+    voted, trainer = softmax(np.outer(test[:, 0], [0, 1]), 1), SelfTrainer([trained], [1], is_ai.astype(int), 2)
+    telling, blind = (trainer(voted, [test + np.outer(is_ai, gap * (np.arange(16) > 0))]) for gap in (1, 0))
+    assert binary_auc(is_ai, telling[:, 1]) > binary_auc(is_ai, voted[:, 1]) + 0.03
+    assert binary_auc(is_ai, blind[:, 1]) == pytest.approx(binary_auc(is_ai, voted[:, 1]), abs=0.01)
     assert logit(telling[:, 1]).std() == pytest.approx(logit(voted[:, 1]).std())
 
 

@@ -90,4 +90,4 @@ def test_a_head_leans_on_a_guess_only_where_that_carries_over(sign, is_used):
     guess = sign * (labels + torch.randn(200) / 2)[:, None] * torch.tensor([-1.0, 1.0])
     weights = FoldWeights(torch.ones(200), [Trial(1 - is_new, is_new)])
     [head] = solve_ridge(lambda: [(torch.arange(200), features)], torch.eye(2)[labels], [weights], [1e-3, 1], guess)
-    assert (head.guess_weight > 0) == is_used and (head.merit > 0.5) == is_used
+    assert (head.guess_weight > 0) == is_used and (head.merit > 0.3) == is_used
