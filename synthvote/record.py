@@ -116,4 +116,4 @@ def migrate(content: dict[str, Any]) -> dict[str, Any]:
         classes = asdict(Classes.by_name(**content["classes"]))
         content = content | {"format": 4, "classes": classes, "data": data, "recipe": recipe, "views_follow": "rows"}
     # Format 5 only adds keys, and their defaults are true of the older runs.
-    return content
+    return content | {"format": FORMAT}

@@ -8,6 +8,8 @@ from safetensors.torch import save_file
 from torch import nn
 
 from models.checkpoints import read_checkpoint
+from models.detector import build_detector
+from models.members import resolve
 from models.prompts import prompt_direction
 from models.ridge import FoldWeights, Trial, solve_ridge
 from models.settings import MemberSettings, Prompts
@@ -91,3 +93,14 @@ def test_a_head_leans_on_a_guess_only_where_that_carries_over(sign, is_used):
     weights = FoldWeights(torch.ones(200), [Trial(1 - is_new, is_new)])
     [head] = solve_ridge(lambda: [(torch.arange(200), features)], torch.eye(2)[labels], [weights], [1e-3, 1], guess)
     assert (head.guess_weight > 0) == is_used and (head.merit > 0.3) == is_used
+
+
+def test_both_poolings_give_the_later_blocks_and_then_the_embedding():
+    def features(**keys):
+        torch.manual_seed(0)
+        settings = resolve(MemberSettings(backbone="test_vit", pretrained=False, size=32, **keys), 1, 32, True)
+        trunk, top = build_detector(settings, 2, download=False)
+        return torch.cat(trunk(torch.ones(1, 32, 32, 3))[1], 1), top.embedding_width
+
+    (both, width), (every, _), (last, _) = features(pooling="both", from_depth=4), features(), features(pooling="last")
+    assert torch.equal(both[:, -width:], last) and torch.equal(both[:, :-width], every[:, every.shape[1] // 2 :])

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from models.ridge import PENALTIES, VARIANCE_FLOOR, FoldWeights, solve_ridge
+from models.ridge import PENALTIES, VARIANCE_FLOOR, FoldWeights, Trial, solve_ridge
 
 
 def problem(seed, rows=90, features=40, classes=3, noise=1.0):
@@ -16,7 +16,9 @@ def problem(seed, rows=90, features=40, classes=3, noise=1.0):
 
 def solve(features, targets, weights, left_out, penalties=PENALTIES):
     chunks = torch.arange(len(features)).split(32)
-    folds = [FoldWeights(own, own * ~judging, own * judging) for own, judging in zip(weights, left_out, strict=True)]
+    folds = [
+        FoldWeights(own, [Trial(own * ~judging, own * judging)]) for own, judging in zip(weights, left_out, strict=True)
+    ]
     return solve_ridge(lambda: ((rows, features[rows]) for rows in chunks), targets, folds, penalties)
 
 

@@ -46,7 +46,7 @@ POINTS = [
     ("ensemble.tuning.fit_vote", 3, kill),
     ("synthvote.voting.saved.write_json", 1, kill),
     ("synthvote.analysis.report.render", 0, kill),
-    ("synthvote.inference.engine.Engine._probabilities", 2, kill),
+    ("synthvote.inference.engine.Engine._score_views", 2, kill),
     ("synthvote.inference.stage.write_text", 0, fill_disk),
 ]
 

@@ -23,7 +23,13 @@ def test_explain_adds_to_the_same_scores_and_a_plain_submission_has_two_fields(c
     cli(*command, tmp_path / "explained.json", "--explain")
     plain, explained = (pd.DataFrame(read(tmp_path / name)) for name in ("plain.json", "explained.json"))
     members = ["member_efficientnet", "member_convnext", "member_vit"]
-    assert list(plain) == ["image_path", "pred"] and list(explained) == [*plain, "label", *members, "spread"]
+    assert list(plain) == ["image_path", "pred"] and list(explained) == [
+        *plain,
+        "label",
+        *members,
+        "spread",
+        "unlike_training",
+    ]
     assert explained["pred"].tolist() == pytest.approx(plain["pred"].tolist(), abs=1e-5)
     assert (explained["label"] == explained["image_path"].str[:4]).all()
     assert ((explained["member_convnext"] > 0.5) == (explained["label"] == "FAKE")).all()
@@ -170,7 +176,7 @@ def test_the_report_is_offline_shows_a_label_error_and_keeps_names_as_text(cli, 
     assert pictures and [attributes["src"] for tag, attributes in page.tags if tag == "img"] == pictures
     cli("tune", "--run", tmp_path / "run", "--metric", "log_loss")
     page = Page(tmp_path / "run/report.html")
-    assert f"{read(tmp_path / 'run/score.json')['final_score']:.4f}" in page.text.split("log_loss")[0]
+    assert f"{read(tmp_path / 'run/score.json')['final_score']:.4f}" in page.text.split("What to do")[0]
     assert "img" in dict(page.tags)
     (tmp_path / "run/report.html").unlink()
     cli("report", "--run", tmp_path / "run")

@@ -75,13 +75,13 @@ def test_inference_holds_only_a_few_images_at_once(detection, detection_run, mon
 
     predictor, decoded, waiting = synthvote.load(detection_run), [], []
     engine = predictor.engine
-    score = engine._probabilities
+    score = engine._score_views
     monkeypatch.setattr("models.inference.MOST_VIEWS", 4)
     monkeypatch.setattr(
         "models.decoded.with_pixels", lambda file, *rest: decoded.append(file) or with_pixels(file, *rest)
     )
     monkeypatch.setattr(
-        engine, "_probabilities", lambda shown: waiting.append(len(decoded) - 4 * len(waiting)) or score(shown)
+        engine, "_score_views", lambda shown: waiting.append(len(decoded) - 4 * len(waiting)) or score(shown)
     )
     assert len(predictor.predict(detection / "train")) == len(decoded) == 60
     assert max(waiting) <= 8

@@ -3,6 +3,7 @@ import json
 import pytest
 import torch
 
+from models.backbones import family
 from models.device import Device
 from synthvote.recipe import BUILT_IN, read_recipe
 from synthvote.run_folder import RunFolder
@@ -21,7 +22,8 @@ def test_every_built_in_recipe_runs_by_name_with_tiny_backbones(cli, detection, 
         "validation_views=1",
         "trials=2",
     ]
-    small += [f"members.{member}.backbone=test_{member.split('_')[0]}" for member in read_recipe(name)["members"]]
+    for member, keys in read_recipe(name)["members"].items():
+        small.append(f"members.{member}.backbone=test_{family(keys['backbone']) or 'vit'}")
     flags = [word for setting in small for word in ("--set", setting)]
     printed = cli(
         "run", detection, "--run", tmp_path, "--recipe", name, "--folds", 2, "--test", detection / "test", *flags
@@ -32,7 +34,7 @@ def test_every_built_in_recipe_runs_by_name_with_tiny_backbones(cli, detection, 
     assert f"has {planned.split()[-1]} parameters" in loaded == tuned
 
 
-@pytest.mark.parametrize(("device", "members"), [("cuda", 5), ("cpu", 3)])
+@pytest.mark.parametrize(("device", "members"), [("cuda", 6), ("cpu", 3)])
 def test_a_new_run_on_cuda_takes_the_gpu_recipe(detection, tmp_path, monkeypatch, device, members):
     monkeypatch.setattr(
         "synthvote.training.request.choose_device", lambda _: Device(torch.device(device), torch.float32)

@@ -63,9 +63,9 @@ def test_as_given_views_are_what_inference_sees_and_train_nothing(cli, refused, 
     assert "Equalised: every image is" in cli("train", data, "--run", run.path, "--recipe", tiny, *ONE_MEMBER).out
     engine, saved = synthvote.load(run.path).engine, run.out_of_fold("convnext", 0)
     engine.members[0].tops = engine.members[0].tops[:1]
-    given = saved["condition"] == "given:clean"
+    given = saved["condition"] == "clean"
     files = run.image_files(run.record())
-    logits = engine.score_all([files[row] for row in saved["row"][given]], explain=True)[:, 0, 0]
+    logits = engine.score_all([files[row] for row in saved["row"][given]])["logits"][:, 0, 0]
     assert logits == pytest.approx(saved["logits"][given], abs=0.01)
     refused("train", data, "--run", run.path, "--keep-shortcuts", saying=["shortcuts = equalise, not keep"])
 
@@ -78,9 +78,9 @@ def test_an_equalised_vote_is_fitted_on_views_as_inference_meets_them(cli, scene
     cli("train", data, "--run", run.path, "--recipe", tiny, *ONE_MEMBER)
 
     def fitted_after_scrambling(as_given):
-        for file in run.path.glob("members/*/fold*/*.npz"):
+        for file in [*run.path.rglob("oof.npz"), *run.path.rglob("second.npz")]:
             saved = dict(np.load(file))
-            chosen = np.char.startswith(saved["condition"], "given:") == as_given
+            chosen = (np.char.startswith(saved["condition"], "given:") == as_given) & (saved["condition"] != "clean")
             saved["logits"][chosen] = np.random.default_rng(0).normal(size=(chosen.sum(), 2))
             np.savez(file, **saved)
         return fitted()
@@ -164,9 +164,10 @@ def test_seen_and_unseen_generators_are_both_scored(cli, generators, tiny, tmp_p
     printed = cli("run", generators, "--run", tmp_path / "run", "--recipe", tiny, "--split", split).out
     score, table = read(tmp_path / "run/score.json"), pd.read_csv(tmp_path / "run/folds.csv")
     by_generator = table.groupby("generator")["second_fold" if split == "images" else "fold"].nunique().to_dict()
-    assert by_generator == {"red": 1, "green": 1, "blue": 1, "camera": 3, "phone": 3}
+    real_folds = 1 if split == "images" else 3
+    assert by_generator == {"red": 1, "green": 1, "blue": 1, "camera": real_folds, "phone": real_folds}
     assert score["seen"]["score"] > 0.9 and score["unseen"]["score"] < score["seen"]["score"] - 0.05
-    assert score["unseen"]["members"] == ["convnext"] and "A new generator will resemble the unseen score" in printed
+    assert score["unseen"]["members"] == ["convnext"] and "Sources seen in training" in printed
     assert (score["final_score"] > 0.9) if split == "images" else "unseen" in score["thresholds"]
     cli("infer", generators, "--run", tmp_path / "run", "--threshold", "unseen", "--output", tmp_path / "labels.csv")
 

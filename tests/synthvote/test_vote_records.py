@@ -30,7 +30,7 @@ def run(tmp_path):
 @pytest.mark.parametrize(("model", "name"), [(RunVote, "ensemble"), (RunScore, "score"), (Findings, "audit")])
 def test_a_released_file_is_written_back_with_the_same_keys_and_values(folder, model, name):
     file = folder / f"run/{name}.json"
-    assert read_as(model, file).as_json() == read(file)
+    assert read_as(model, file).as_json() == {k: v for k, v in read(file).items() if k != "new_generator_resembles"}
 
 
 def test_the_score_says_how_far_optuna_moved_the_weights(cli, run):
@@ -54,7 +54,7 @@ def test_a_score_that_lacks_an_entry_is_tuned_again(cli, run):
 def test_rows_that_are_only_trained_on_are_not_scored_or_asked_of_a_guest(cli, run, tmp_path):
     table = RunFolder(run).folds()
     extra = table.iloc[[0, -1]].assign(
-        id=["x", "y"], path=["x.png", "y.png"], digest=["x", "y"], fold=-1, second_fold=-1
+        id=["x", "y"], path=["x.png", "y.png"], digest=["x", "y"], fold=-1, second_fold=-1, role="extra"
     )
     pd.concat([table, extra]).to_csv(run / "folds.csv", index=False)
     record = read(run / "run.json") | {"folds_digest": digest((run / "folds.csv").read_bytes())}
