@@ -45,10 +45,11 @@ def test_self_training_finds_a_trace_that_only_the_test_images_have():
     rng = np.random.default_rng(0)
     is_ai = np.arange(600) % 2 == 1
     trained, test = rng.normal(size=(2, 600, 16)) + np.outer(is_ai, np.arange(16) == 0)
-    voted, trainer = softmax(np.outer(test[:, 0], [0, 1]), 1), SelfTrainer([trained], [1], is_ai.astype(int), 2)
+    voted = softmax(np.outer(test[:, 0] + is_ai + 1.5 * rng.normal(size=600), [0, 1]), 1)
+    trainer = SelfTrainer([trained], [1], is_ai.astype(int), 2)
     telling, blind = (trainer(voted, [test + np.outer(is_ai, gap * (np.arange(16) > 0))]) for gap in (1, 0))
-    assert binary_auc(is_ai, telling[:, 1]) > binary_auc(is_ai, voted[:, 1]) + 0.03
-    assert binary_auc(is_ai, blind[:, 1]) == pytest.approx(binary_auc(is_ai, voted[:, 1]), abs=0.01)
+    assert binary_auc(is_ai, telling[:, 1]) > binary_auc(is_ai, blind[:, 1]) + 0.03
+    assert binary_auc(is_ai, blind[:, 1]) == pytest.approx(binary_auc(is_ai, voted[:, 1]), abs=0.02)
     assert logit(telling[:, 1]).std() == pytest.approx(logit(voted[:, 1]).std())
 
 

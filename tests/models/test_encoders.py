@@ -98,9 +98,13 @@ def test_a_head_leans_on_a_guess_only_where_that_carries_over(sign, is_used):
 def test_both_poolings_give_the_later_blocks_and_then_the_embedding():
     def features(**keys):
         torch.manual_seed(0)
-        settings = resolve(MemberSettings(backbone="test_vit", pretrained=False, size=32, **keys), 1, 32, True)
+        settings = resolve(
+            MemberSettings(backbone="test_vit", pretrained=False, size=32, inner=False, **keys), 1, 32, True
+        )
         trunk, top = build_detector(settings, 2, download=False)
         return torch.cat(trunk(torch.ones(1, 32, 32, 3))[1], 1), top.embedding_width
 
     (both, width), (every, _), (last, _) = features(pooling="both", from_depth=4), features(), features(pooling="last")
-    assert torch.equal(both[:, -width:], last) and torch.equal(both[:, :-width], every[:, every.shape[1] // 2 :])
+    blocks, every = both[:, :-width], every[:, :-WIDTH]  # the last class token is part of the embedding
+    assert torch.equal(both[:, -width:], last)
+    assert blocks.shape[1] < every.shape[1] and torch.equal(blocks, every[:, -blocks.shape[1] :])
