@@ -34,10 +34,14 @@ VARIANCE_FLOOR = 1e-5
 
 
 class Trial(NamedTuple):
-    """A fit on the rows of `inner` is to predict those of `judging`."""
+    """A fit on the rows of `inner` is to predict those of `judging`.
+
+    Rows from other sources all move one way. If they are `shifted`, that offset is not held against a penalty.
+    """
 
     inner: torch.Tensor
     judging: torch.Tensor
+    shifted: bool = False
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,7 @@ class Judge:
 
     inner: Regression
     judging: torch.Tensor
+    shifted: bool
     judged_blocks: list[torch.Tensor] = field(default_factory=list)  # X times the inner basis, on the judging rows
 
     def widen(self, projected: torch.Tensor, product: torch.Tensor) -> None:
@@ -127,7 +132,7 @@ class Judge:
         rows = self.judging > 0
         weights = (self.judging[rows, None] / self.judging.sum()).cpu()
         projected, guess, targets = (
-            weights.sqrt() * (columns - (weights * columns).sum(0))
+            weights.sqrt() * (columns - (weights * columns).sum(0) if self.shifted else columns)
             for columns in (torch.cat(self.judged_blocks, 1), guess[rows].cpu(), self.inner.targets[rows].cpu())
         )
         learnt = (self.inner.gain(each) * projected @ each.float() for each in self.inner.solve(penalties))
@@ -217,7 +222,10 @@ def solve_ridge(
     starts = matrix.transposed_times([own[:, None] * _start(y) for own, y in zip(row_weights, centred, strict=True)])
     regressions = list(map(Regression, row_weights, centred, starts))
     waiting = iter(regressions)
-    folds = [Fold(next(waiting), [Judge(next(waiting), one.judging) for one in each.trials], guess) for each in weights]
+    folds = [
+        Fold(next(waiting), [Judge(next(waiting), one.judging, one.shifted) for one in each.trials], guess)
+        for each in weights
+    ]
     widenings = [widen for fold in folds for widen in (fold.outer.widen, *(judge.widen for judge in fold.judges))]
 
     # Finished folds stay in the products, so that a fold's rounding never depends on when another finishes.

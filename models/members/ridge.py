@@ -71,7 +71,8 @@ class RidgeMember(FeatureMember):
         top, _ = self._new_top(data, fold)
         norm, linear = top.head
         assert isinstance(norm, nn.BatchNorm1d) and isinstance(linear, nn.Linear)
-        weight = head.gain * head.weight
+        # On the run's own folds the penalties are small and alike, so their shrinking need not be undone.
+        weight = head.gain * head.weight if data.tuning or self.guessing is not None else head.weight
         if self.guessing is not None:
             weight = weight + head.guess_weight * self.guessing * (head.variance[:, None] + VARIANCE_FLOOR).sqrt()
         with torch.no_grad():
@@ -97,7 +98,7 @@ class RidgeMember(FeatureMember):
         def weights_of(fold: int) -> FoldWeights:
             trained = _even_classes(targets, weights * rows.within(split.trained[fold]))
             trials = [
-                Trial(*upload([trained * rows.within(inner), trained * rows.within(judging)]))
+                Trial(*upload([trained * rows.within(inner), trained * rows.within(judging)]), bool(data.tuning))
                 for inner, judging in _trial_images(data, split.trained[fold], fold)
             ]
             return FoldWeights(upload([trained])[0], trials)

@@ -90,7 +90,7 @@ def test_a_head_leans_on_a_guess_only_where_that_carries_over(sign, is_used):
     labels, is_new = torch.arange(200) % 2, (torch.arange(200) >= 100).float()
     features = torch.randn(200, 30) + (labels * (1 - is_new))[:, None]  # they tell only the known sources apart
     guess = sign * (labels + torch.randn(200) / 2)[:, None] * torch.tensor([-1.0, 1.0])
-    weights = FoldWeights(torch.ones(200), [Trial(1 - is_new, is_new)])
+    weights = FoldWeights(torch.ones(200), [Trial(1 - is_new, is_new, shifted=True)])
     [head] = solve_ridge(lambda: [(torch.arange(200), features)], torch.eye(2)[labels], [weights], [1e-3, 1], guess)
     assert (head.guess_weight > 0) == is_used and (head.merit > 0.3) == is_used
 

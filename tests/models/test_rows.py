@@ -86,6 +86,6 @@ def test_a_penalty_is_judged_on_whole_groups_that_its_fit_never_saw(files, monke
     lead_of_true_class(data, {"mixup": 2})
     rows = FeatureRows(data, settings_of(mixup=2))
     for fold, weights in enumerate(given):
-        inner, judging = ({*rows.images[each > 0], *rows.partners[each > 0]} for each in weights.trials[0])
+        inner, judging = ({*rows.images[each > 0], *rows.partners[each > 0]} for each in weights.trials[0][:2])
         assert inner and judging and not inner & judging
         assert all(image % 3 != fold for image in inner | judging)
