@@ -97,10 +97,10 @@ class RidgeMember(FeatureMember):
 
         def weights_of(fold: int) -> FoldWeights:
             trained = _even_classes(targets, weights * rows.within(split.trained[fold]))
-            trials = [
-                Trial(*upload([trained * rows.within(inner), trained * rows.within(judging)]), bool(data.tuning))
-                for inner, judging in _trial_images(data, split.trained[fold], fold)
-            ]
+            trials = []
+            for images in _trial_images(data, split.trained[fold], fold):
+                inner, judging = upload([trained * rows.within(mask) for mask in images])
+                trials.append(Trial(inner, judging, shifted=bool(data.tuning)))
             return FoldWeights(upload([trained])[0], trials)
 
         used = np.flatnonzero(rows.is_trainable)

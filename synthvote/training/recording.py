@@ -75,11 +75,11 @@ def create_run(run: RunFolder, inputs: Inputs, earlier: RunRecord | None, reques
         if recipe.tune_for == "new_sources":
             raise ValueError("tune_for=new_sources needs the run's second folds, which --unknown and --split take")
         aim = "training"
-    # A recipe without a frozen member would never measure the second folds, so its first member does.
     undecided = _without_second_folds(inputs)
     if aim == "new_sources":  # the vote is fitted on the second folds, so every member needs them
         inputs = _taking_second_folds(inputs, undecided)
     elif second_folds and len(undecided) == len(recipe.members):
+        # A recipe without a frozen member would never measure the second folds, so its first member does.
         inputs = _taking_second_folds(inputs, inputs.picked[:1])
     table = fold_table(inputs.dataset, recipe, second_folds, make_scout(inputs, request, equaliser).sketches)
     is_same_job = earlier and (earlier.asked, earlier.data) == (inputs.asked, _data_record(inputs))

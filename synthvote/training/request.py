@@ -22,7 +22,7 @@ from synthvote.record import RunRecord
 from synthvote.run_folder import RunFolder
 from synthvote.settings import RecipeTable
 
-# From this side on, the recipe `large-images` takes the place of `default`.
+# From this side on, `large-images` takes the place of `default` in detection. Attribution needs early layers.
 LARGE_SIDE = 256
 
 
@@ -77,7 +77,8 @@ def read_inputs(run: RunFolder, earlier: RunRecord | None, request: Request) -> 
         raise ValueError(f"{run.path} lies in {request.data}, where its files would be read as data; use another --run")
     skips_reserved = recipe.reserved == "skip"
     dataset = with_unfolded_rows_last(without_reserved(dataset, skips_reserved).with_every_class())
-    if name == "default" and dataset.side >= LARGE_SIDE and not _names_members(request):
+    is_large_detection = dataset.classes.detection and dataset.side >= LARGE_SIDE
+    if name == "default" and is_large_detection and not _names_members(request):
         asked, picked = revise(kept, "large-images", request.settings, [])
     added = AddedSets.named(request.extra, request.validation, earlier.data if earlier else None)
     dataset = added.join(dataset, hints, request.skip_unreadable, skips_reserved)

@@ -324,3 +324,6 @@ def test_large_images_get_their_own_recipe_unless_members_are_named(scene, tmp_p
 
     assert "siglip2" in picked() and "siglip2" not in picked(recipe="default")
     assert picked(backbones=["vit", "clip-large"]) == ["vit", "clip-large"]
+    (tmp_path / "data/real").rename(tmp_path / "data/sdxl")
+    (tmp_path / "data/ai").rename(tmp_path / "data/flux")
+    assert "siglip2" not in picked()
