@@ -33,6 +33,10 @@ class Trunk(nn.Module):
         images = (pixels.permute(0, 3, 1, 2) - self.mean) / self.std
         return _descend(self.stages, images.contiguous() if images.is_mps else images)  # see `Device.place`
 
+    def features(self, pixels: torch.Tensor) -> torch.Tensor:
+        """All that its stages pool, as (image, feature)."""
+        return torch.cat(self(pixels)[1], 1)
+
 
 class Top(nn.Module):
     """The trainable stages, if any, and the head over the pooled features."""

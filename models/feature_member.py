@@ -135,12 +135,9 @@ class FeatureMember(Member):
     @torch.no_grad()
     def _square_outputs(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
         if not self.stored:
-            return self.batcher(lambda pixels: self._outputs(self._features(pixels)), squares)
+            return self.batcher(lambda pixels: self._outputs(self.trunk.features(pixels)), squares)
         batches = in_batches(squares, self.batcher.size)
         return torch.cat([self._outputs(self.device.upload(self._embed(batch, np.float32))) for batch in batches])
-
-    def _features(self, pixels: torch.Tensor) -> torch.Tensor:
-        return torch.cat(self.trunk(pixels)[1], 1)
 
     def _outputs(self, features: torch.Tensor) -> torch.Tensor:
         logits = torch.stack([top.classify(features) for top in self.tops]).mean(0)
@@ -148,7 +145,7 @@ class FeatureMember(Member):
 
     def _embed(self, squares: Sequence[np.ndarray], dtype: type) -> np.ndarray:
         def compute(squares: Sequence[np.ndarray]) -> np.ndarray:
-            features = self.batcher(self._features, squares)
+            features = self.batcher(self.trunk.features, squares)
             return features.to(getattr(torch, np.dtype(dtype).name)).cpu().numpy()
 
         return self.stored.get_or_compute(squares, dtype, compute) if self.stored else compute(squares)

@@ -34,7 +34,7 @@ class Probe:
         return resize(image, self.size, self.size)
 
     def features(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
-        return self.batcher(lambda pixels: torch.cat(self.trunk(pixels)[1], 1), squares).cpu()
+        return self.batcher(self.trunk.features, squares).cpu()
 
     def features_of(self, images: Images, views: Sequence[tuple[int, str]]) -> Iterator[torch.Tensor]:
         """Of views given as (image, condition), a few at a time."""

@@ -1,6 +1,6 @@
 """What SigLIP 2 already knows of AI images: the direction from the texts for real images to those for AI images.
 
-It was learnt from no source of the user's, so it holds up where a trained head has only learnt to recognise those.
+It was learnt from no source of the user's, so it cannot merely recognise those. But it judges only an image's look.
 """
 
 from collections.abc import Sequence

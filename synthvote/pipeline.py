@@ -13,6 +13,7 @@ from synthvote.budget.stage import spend
 from synthvote.cluster import everyone
 from synthvote.console import duration, say
 from synthvote.data import reading
+from synthvote.data.survey import read_survey
 from synthvote.files import refuse_to_replace
 from synthvote.inference.engine import Engine
 from synthvote.inference.stage import Inferred, Submission, infer
@@ -21,7 +22,7 @@ from synthvote.run_folder import RunFolder
 from synthvote.training.planning import Plan
 from synthvote.training.request import Request
 from synthvote.training.stage import noting_changed_images, start_job, train
-from synthvote.voting.expected import read_survey, save_test_logits
+from synthvote.voting.expected import save_test_logits
 from synthvote.voting.stage import show_expected, tune
 from synthvote.voting.tuned import current_vote, retune
 

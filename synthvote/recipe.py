@@ -55,6 +55,10 @@ def read_recipe(name_or_file: str, seen: tuple[Path, ...] = ()) -> RecipeTable:
     return combined
 
 
+def first_member(name_or_file: str) -> MemberSettings:
+    return next(iter(check_recipe(read_recipe(name_or_file), name_or_file).members.values()))
+
+
 def revise(
     kept: RecipeTable, recipe: str | None, assigned: RecipeTable, backbones: list[str]
 ) -> tuple[RecipeTable, list[str]]:

@@ -16,10 +16,9 @@ from synthvote.analysis.examples import Examples
 from synthvote.analysis.pictures import Pictures
 from synthvote.console import beside_final
 from synthvote.data.audit import Findings
-from synthvote.data.survey import describe
+from synthvote.data.survey import describe, read_survey
 from synthvote.json_files import read_as
 from synthvote.run_folder import RunFolder
-from synthvote.voting.expected import read_survey
 from synthvote.voting.records import RunScore, TunedVote
 from synthvote.voting.validation import CrossFitted
 

@@ -121,9 +121,9 @@ def _survey(dataset: Dataset, test: pd.DataFrame, findings: Findings, recipe: st
     from models.device import choose_device
     from models.probe import Probe
     from synthvote.data.scout import Scout
-    from synthvote.recipe import check_recipe, read_recipe
+    from synthvote.recipe import first_member
 
-    member = next(iter(check_recipe(read_recipe(recipe), recipe).members.values()))
+    member = first_member(recipe)
     try:
         probe = Probe(member, dataset.side, choose_device())
     except OSError as error:

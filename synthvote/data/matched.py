@@ -19,13 +19,13 @@ from synthvote.data.account import give_account
 from synthvote.data.equalising import choose_equaliser
 from synthvote.data.reserve import reserved_rows
 from synthvote.files import staged
-from synthvote.recipe import check_recipe, read_recipe
+from synthvote.recipe import first_member
 
 
 def write_matched_copy(data: Path, output: Path, hints: Hints, seed: int, recipe: str) -> None:
     if output.exists():
         raise FileExistsError(f"{output} exists; name a new folder")
-    member = next(iter(check_recipe(read_recipe(recipe), recipe).members.values()))
+    member = first_member(recipe)
     dataset = reading.training_set(data, hints, any_order=True)
     if output.resolve().is_relative_to(dataset.source.resolve()):
         raise ValueError(f"{output} lies in {dataset.source}, where it would be read as a class; name another folder")

@@ -1,7 +1,11 @@
 """What a look at the test images found, as `test.json` and an audit hold it, and in words."""
 
+import contextlib
+
 from folds.messages import some
 from submissions.records import Record
+from synthvote.json_files import read_as
+from synthvote.run_folder import RunFolder
 
 
 class Outlier(Record):
@@ -28,6 +32,13 @@ class Survey(Record):
     @property
     def is_measured(self) -> bool:
         return self.auc is not None
+
+
+def read_survey(run: RunFolder) -> Survey | None:
+    """None if the run has seen no test images. A damaged file is written anew by the next `run --test`."""
+    with contextlib.suppress(OSError):
+        return read_as(Survey, run.survey_file)
+    return None
 
 
 def describe(survey: Survey) -> list[str]:

@@ -45,12 +45,12 @@ def refuse_reserved(rows: pd.DataFrame, source: Path) -> None:
         )
 
 
-def try_adapting(run: RunFolder, tuned: TunedVote, images: int) -> Adapter:
+def try_adapting(run: RunFolder, tuned: TunedVote, test_images: int) -> Adapter:
     """On each set of left-out sources, as if it were the test set. No model changes, so no reported score does."""
     record, vote = tuned.record, tuned.vote
     if record.tuned_for != "new_sources":
         return _declined("it is for a run that `run --test` has tuned for new sources, without --validation")
-    if images < FEWEST_IMAGES:
+    if test_images < FEWEST_IMAGES:
         return _declined(f"it needs {FEWEST_IMAGES} images or more")
     saved = SavedLogits(run, record)
     members = [name for name in vote.members if run.sketches_file(name).exists() and saved.has(name, "unseen")]

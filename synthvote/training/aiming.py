@@ -1,16 +1,13 @@
 """Which test a run is tuned for, after a look at the test images if there are any."""
 
-import contextlib
-
 from augment.equalise import Equaliser
 from folds.manifest import EXTRA, TEST_LIKE, VALIDATED
 from models.device import choose_device
 from models.probe import Probe
 from synthvote.data.audit import flagged
 from synthvote.data.scout import Scout
-from synthvote.data.survey import Survey
+from synthvote.data.survey import Survey, read_survey
 from synthvote.files import digest, file_stamp
-from synthvote.json_files import read_as
 from synthvote.record import TunedFor
 from synthvote.run_folder import RunFolder
 from synthvote.training.request import Inputs, Request
@@ -39,9 +36,8 @@ def survey_test(run: RunFolder, inputs: Inputs, request: Request, equaliser: Equ
     scout = make_scout(inputs, request, equaliser, VALIDATED, EXTRA)
     facts = [inputs.dataset.fingerprint(), equaliser, scout.seed, inputs.suite, *map(file_stamp, inputs.test["file"])]
     stamp = digest(ascii(facts).encode())
-    with contextlib.suppress(OSError):
-        if (earlier := read_as(Survey, run.survey_file)).inputs == stamp:
-            return earlier
+    if (earlier := read_survey(run)) and earlier.inputs == stamp:
+        return earlier
     return scout.survey(inputs.test, inputs.suite, flagged(inputs.audit), stamp)
 
 

@@ -11,20 +11,12 @@ from ensemble.vote import Vote
 from folds.messages import some
 from submissions.intervals import interval
 from submissions.metrics import Metric, Predictions, find_metric
-from synthvote.data.survey import Survey
+from synthvote.data.survey import Survey, read_survey
 from synthvote.files import write_arrays
-from synthvote.json_files import read_as
 from synthvote.run_folder import RunFolder, reading
 from synthvote.voting.extra_split import LeftOut
 from synthvote.voting.records import Expected
 from synthvote.voting.validation import SavedLogits
-
-
-def read_survey(run: RunFolder) -> Survey | None:
-    """None if the run has seen no test images. A damaged file is written anew by the next `run --test`."""
-    with contextlib.suppress(OSError):
-        return read_as(Survey, run.survey_file)
-    return None
 
 
 def save_test_logits(run: RunFolder, survey: Survey, members: list[str], logits: np.ndarray) -> None:
