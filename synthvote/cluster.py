@@ -1,6 +1,7 @@
 """Several processes under `torchrun`: who they are, and which of them trains what."""
 
 import functools
+import gc
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,6 +40,9 @@ def leave() -> None:
     """Only after success: it can wait for ranks that a failed one has left waiting, and torchrun would never end."""
     if distributed.is_initialized():
         distributed.destroy_process_group()
+        # A group's threads end only when nothing refers to it. One that wakes while Python exits aborts the process.
+        everyone.cache_clear()
+        gc.collect()
 
 
 def own_device(name: str) -> str:

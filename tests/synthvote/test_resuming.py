@@ -148,6 +148,17 @@ def test_two_commands_share_the_folds_and_never_train_the_same_one(detection, ti
     )
 
 
+# Such a thread aborts the process only now and then. The failed check prints a traceback, which `finish` refuses.
+NO_GLOO_THREAD_AT_EXIT = """
+import atexit, pathlib
+
+@atexit.register
+def check():
+    names = [file.read_text() for file in pathlib.Path("/proc/self/task").glob("*/comm")]
+    assert not any("gloo" in name for name in names), names
+"""
+
+
 def test_two_ranks_lose_no_row_and_score_as_one_process_does(cli, detection, tiny, detection_run, tmp_path):
     def torchrun(*arguments):
         launcher = (
@@ -159,10 +170,13 @@ def test_two_ranks_lose_no_row_and_score_as_one_process_does(cli, detection, tin
         )
         return finish(start(*launcher, "--local-addr=127.0.0.1", *arguments))
 
+    (watch := tmp_path / "watch.py").write_text(NO_GLOO_THREAD_AT_EXIT)
+
     run, script = RunFolder(tmp_path / "run"), Path(synthvote.__file__).parent.parent / "train_model.py"
     torchrun("--", script, detection, "--run", run.path, "--recipe", tiny, "--backbone", "convnext")
-    torchrun("--", script, detection, "--run", run.path, "--backbone", "efficientnet")
-    torchrun("-m", "--", "synthvote", "run", detection, "--run", run.path, "--test", detection / "test")
+    watched = "-m", "--", "synthvote", "--plugin", watch
+    torchrun(*watched, "train", detection, "--run", run.path, "--backbone", "efficientnet")
+    torchrun(*watched, "run", detection, "--run", run.path, "--test", detection / "test")
     assert [read(run.history_file("efficientnet", fold))["ranks"] for fold in range(3)] == [1, 1, 2]
     for name in MEMBERS:
         for fold in range(3):
