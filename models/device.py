@@ -12,15 +12,21 @@ import torch
 from torch import nn
 
 from folds.images.workers import local_ranks, usable_cores
-from models.layers import PointwiseLinear, use_int8
+from models.int8 import use_int8, wide_linear_layers
+from models.layers import PointwiseLinear
 from models.precision import Precision
+from models.stages import Unsplit
 from models.team import ALONE, Team
 
 Module = TypeVar("Module", bound=nn.Module)
+# In int8, each thread takes pieces of a batch through the whole model.
+PIECES_PER_THREAD, PIXELS_PER_PIECE = 4, 2**16
 
 
 @dataclass(frozen=True)
 class Device:
+    """`int8` is for a frozen backbone's linear layers. `for_model` says whether a given model gets it."""
+
     target: torch.device
     dtype: torch.dtype
     training: bool = True
@@ -44,19 +50,31 @@ class Device:
     @property
     def fixed_batches(self) -> bool:
         """Low precision moves a score with the batch's shape, so inference pads every batch to one shape."""
-        return not self.training and not (self.is_cpu and self.precision == "float32")
+        return not self.training and not (self.is_cpu and self.dtype == torch.float32)
 
     @property
     def batches_ahead(self) -> int:
-        """Of training views. On a CPU, making them early would only stall torch's threads."""
-        return 0 if self.is_cpu else 6
+        """Of training views. On a CPU, making them early would stall torch's threads, which int8 does without."""
+        return int(self.int8) if self.is_cpu else 6
+
+    def for_model(self, *parts: nn.Module, is_trained: bool = False) -> "Device":
+        """With int8 only if the model gains from it. Its other layers then run in float32.
+
+        An unsplit model may keep state during a pass, so int8's threads could not share it.
+        """
+        model = nn.ModuleList(parts)
+        is_split = not any(isinstance(module, Unsplit) for module in model.modules())
+        if self.int8 and not is_trained and is_split and any(wide_linear_layers(model)):
+            return replace(self, dtype=torch.float32)
+        return replace(self, int8=False)
 
     def __str__(self) -> str:
         if self.is_cuda:
             return f"{self.target} ({torch.cuda.get_device_name(self.target)}), {self.precision}"
         if not self.is_cpu:
             return f"MPS, {self.precision}"
-        return f"CPU ({torch.get_num_threads()} threads, {self.passed_over or 'no GPU'}), {self.precision}"
+        precision = f"{replace(self, int8=False).precision} and int8" if self.int8 else self.precision
+        return f"CPU ({torch.get_num_threads()} threads, {self.passed_over or 'no GPU'}), {precision}"
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.target.type, self.dtype, enabled=self.dtype != torch.float32)
@@ -78,7 +96,7 @@ class Device:
     def place_frozen(self, module: Module) -> Module:
         """Autocast would convert frozen weights again for every batch. They can no longer be saved after this."""
         if self.int8:
-            use_int8(module, self.dtype)
+            use_int8(module)
         for layer in module.modules():
             if type(layer) in (nn.Linear, PointwiseLinear, nn.Conv2d):
                 layer.to(self.dtype)
@@ -108,6 +126,8 @@ class Device:
 
     def batch_size(self, size: int) -> int:
         """For inference. A CPU is fastest while a batch's activations fit its caches."""
+        if self.int8:
+            return PIECES_PER_THREAD * torch.get_num_threads() * squares_per_piece(size)
         if self.is_cpu:
             return min(256, max(2, (2**18 if self.fixed_batches else 2**19) // size**2))
         return min(64 if self.fixed_batches else 256, 2 ** max(1, (2**23 // size**2).bit_length() - 1))
@@ -132,7 +152,12 @@ def choose_device(name: str = "auto", precision: Precision = "auto", training: b
         precision = "float32"
     dtype = _quickest_dtype(target) if precision == "auto" else getattr(torch, precision)
     fell_back = name.lower() == "auto" and target.type == "cpu"
-    return Device(target, dtype, training, passed_over=next(iter(_cards().values()), "") if fell_back else "")
+    passed_over = next(iter(_cards().values()), "") if fell_back else ""
+    return Device(target, dtype, training, int8=target.type == "cpu" and precision == "auto", passed_over=passed_over)
+
+
+def squares_per_piece(size: int) -> int:
+    return max(1, PIXELS_PER_PIECE // size**2)
 
 
 def usable_cards() -> list[str]:
@@ -143,7 +168,7 @@ def usable_cards() -> list[str]:
 def quicker_devices(exact: Device) -> dict[str, Device]:
     """The device itself, and then in each lower precision that its chip really has."""
     devices = [exact, replace(exact, dtype=_quickest_dtype(exact.target))] if exact.dtype == torch.float32 else [exact]
-    if exact.is_cpu and torch.cpu._is_vnni_supported():
+    if exact.is_cpu:
         devices.append(replace(devices[-1], int8=True))
     return {device.precision: device for device in devices}
 

@@ -1,18 +1,20 @@
 """Squares in batches. An image is decoded once for all members."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
 import torch
 
-from folds.images.workers import prepare
-from models.device import Device
+from folds.images.workers import in_batches, prepare
+from models.device import Device, squares_per_piece
 from models.pixels import Images, Preprocessing, Shown
 
 # Views are prepared this many at a time, or fewer if their squares would take more bytes than this.
 MOST_VIEWS, MOST_BYTES = 512, 2**27
+Model = Callable[[torch.Tensor], torch.Tensor]
 
 
 class Batcher:
@@ -22,7 +24,9 @@ class Batcher:
         self.device, self.size = device, device.batch_size(side)
 
     @torch.no_grad()
-    def __call__(self, model: Callable[[torch.Tensor], torch.Tensor], squares: Sequence[np.ndarray]) -> torch.Tensor:
+    def __call__(self, model: Model, squares: Sequence[np.ndarray]) -> torch.Tensor:
+        if self.device.int8:
+            return _in_pieces(model, squares)
         parts, done = [], 0
         while batch := list(squares[done : done + self.size]):
             padding = batch[:1] * (self.size - len(batch)) if self.device.fixed_batches else []
@@ -35,6 +39,26 @@ class Batcher:
                     raise
                 self.size //= 2
         return torch.cat(parts)
+
+
+def _in_pieces(model: Model, squares: Sequence[np.ndarray]) -> torch.Tensor:
+    """Threads that each take their own squares never wait for each other, and their work stays in their core's cache.
+
+    Rounding to int8 magnifies the least difference. So every piece is padded to one shape, whatever the batch.
+    """
+    size, threads = squares_per_piece(len(squares[0])), torch.get_num_threads()
+
+    @torch.no_grad()
+    def run(piece: Sequence[np.ndarray]) -> torch.Tensor:
+        padded = np.stack([*piece, *[piece[0]] * (size - len(piece))])
+        return model(torch.from_numpy(padded).float())[: len(piece)]
+
+    torch.set_num_threads(1)  # new threads take this over
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            return torch.cat(list(pool.map(run, in_batches(squares, size))))
+    finally:
+        torch.set_num_threads(threads)
 
 
 def show_views(

@@ -77,11 +77,11 @@ class Member(ABC):
         self.settings = settings
         self.trunk = trunk
         self.untrained = untrained
-        self.device = device
+        self.device = device.for_model(trunk, untrained, is_trained=device.training and bool(settings.trainable))
         self.tops: list[Top] = []
         self.flip = settings.flip
         self.preprocessing = Preprocessing.testing(settings)
-        self.batcher = Batcher(device, settings.size)
+        self.batcher = Batcher(self.device, settings.size)
         self.trunk_digest = ""  # of its weights as they were saved
         self.stored: StoredFeatures | None = None
         self.likeness: Likeness | None = None
@@ -180,6 +180,7 @@ class Member(ABC):
     ) -> Self:
         """From what `save` gave, ready for `logits`. It needs no network."""
         member = cls(name, settings, *blank_detector(settings, classes), device)
+        device = member.device
         member.trunk.load_state_dict(trunk)
         device.place_frozen(member.trunk)
         for tensors in tops:

@@ -1,5 +1,6 @@
 """What the head sees of each depth. A generator's traces lie in texture statistics, and mostly in early layers."""
 
+import threading
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,13 +25,16 @@ class Tap(nn.Module):
         super().__init__()
         self.layer, self.positions, self.prefix_tokens = layer, positions, prefix_tokens
         self.listening = False
-        self.means: list[torch.Tensor] = []
+        self.means: dict[int, torch.Tensor] = {}  # by thread
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         outputs = self.layer(inputs)
         if self.listening:
-            self.means = [outputs[:, self.prefix_tokens :].mean(self.positions).float()]
+            self.means[threading.get_ident()] = outputs[:, self.prefix_tokens :].mean(self.positions).float()
         return outputs
+
+    def collect(self) -> torch.Tensor:
+        return self.means.pop(threading.get_ident())
 
 
 def pool_last(tokens: torch.Tensor, prefix_tokens: int) -> list[torch.Tensor]:

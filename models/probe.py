@@ -27,7 +27,9 @@ class Probe:
         frozen = MemberSettings(**backbone, max_size=min(member.max_size, LARGEST_SIZE))
         settings = resolve(frozen, images=1, side=side, detection=True)
         torch.manual_seed(0)
-        self.size, self.trunk = settings.size, device.place_frozen(build_detector(settings, 2, download=True)[0])
+        trunk, _ = build_detector(settings, 2, download=True)
+        device = device.for_model(trunk)
+        self.size, self.trunk = settings.size, device.place_frozen(trunk)
         self.batcher = Batcher(device, self.size)
 
     def show(self, image: np.ndarray) -> np.ndarray:

@@ -40,14 +40,14 @@ class Stage(nn.Module):
             if self.pooling.kind == "depths":
                 positions = activations.flatten(2).mT if activations.ndim == 4 else activations[:, self.prefix_tokens :]
                 pooled.append(pool(positions, self.pooling.correlations and layer is self.layers[-1]))
+        inner = [tap.collect() for tap in self.taps if tap.listening]
         if self.embedding is not None:
-            inner = [tap.means.pop() for tap in self.taps if tap.means]
             return activations, [*pooled, *inner, torch.cat(self.embedding(activations), 1)]
         if self.pooling.kind == "last":
             pooled = pool_last(activations.flatten(2).mT if activations.ndim == 4 else activations, self.prefix_tokens)
         elif self.pooling.kind == "depths" and self.prefix_tokens:
             pooled.append(activations[:, 0].float())
-        return activations, pooled + [tap.means.pop() for tap in self.taps if tap.means]
+        return activations, pooled + inner
 
 
 class Unsplit(nn.Module):

@@ -89,6 +89,8 @@ def try_member(
     trials: list[Trial] = []
     for precision, device in devices.items():
         member = load_member(run, record, name, device)
+        if member.device.precision != precision:  # it has nothing to round to int8
+            continue
         first_fold = member.with_tops(member.tops[:1], flip=False)
         logits = first_fold.logits(shown)
         if not trials:
