@@ -1,13 +1,14 @@
 """Named test conditions. Each applies to the whole image at its own size, before a model's resize."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from augment import operations
+from augment.chains import random_chain
 from augment.names import CLEAN
-from augment.simulator import Simulator
 
 Condition = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
@@ -28,7 +29,7 @@ CHALLENGE: dict[str, Condition] = {
 
 # The attribution competition puts each test image through one to three undisclosed operations.
 CHAINS: dict[str, Condition] = {
-    f"chain_{length}": Simulator(probability=1, min_operations=length, max_operations=length, severity="usual")
+    f"chain_{length}": functools.partial(random_chain, names=tuple(operations.OPERATIONS), fewest=length, most=length)
     for length in (1, 2, 3)
 }
 
@@ -38,6 +39,8 @@ CONDITIONS: dict[str, Condition] = {
     **CHAINS,
     "screenshot": _at(operations.screenshot, 0.85),
 }
+# `synthvote.add_degradation` adds to `CONDITIONS`, but a bundle carries only these.
+BUILT_IN_CONDITIONS = frozenset(CONDITIONS)
 # For `--explain`. None is random, so an image's spread depends on its pixels alone.
 STABILITY = "jpeg_50", "blur_1", "resize_0.5", "centre_crop"
 SUITES = {"challenge": list(CHALLENGE), "chains": list(CHAINS)}

@@ -29,13 +29,13 @@ class Equaliser:
         return " and ".join(steps)
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        from augment.operations import jpeg  # every run's record has an equaliser, and reading one needs no torch
+        from augment.primitives import recode  # every run's record has an equaliser, and reading one needs no torch
 
         image = self.square(image)
-        return jpeg(image, self.quality, np.random.default_rng(0)) if self.quality else image
+        return recode(image, "jpeg", self.quality) if self.quality else image
 
     def square(self, image: np.ndarray) -> np.ndarray:
-        from augment.operations import resize
+        from augment.primitives import resize
 
         if not self.side:
             return image

@@ -6,39 +6,15 @@ To add one, write it here and list it in `OPERATIONS`.
 
 import functools
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import cv2
 import numpy as np
-import torch
-from albumentations.augmentations.pixel import functional as pixel
 from numpy.random import Generator
-from scipy.special import ndtri
 
-# WebP holds 16,383 px a side and OpenCV warps 32,767, so longer images go through in strips.
-LONGEST_STRIP = 16_000
-
-# torch warns of every read-only array, though we only read.
-warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-
-
-def resize(image: np.ndarray, height: float, width: float) -> np.ndarray:
-    """Pillow's antialiased bicubic, in torch's vectorised form. OpenCV's filters keep up to three times the noise."""
-    size = max(1, round(height)), max(1, round(width))
-    if size == image.shape[:2]:
-        return image
-    planes = torch.from_numpy(np.ascontiguousarray(image))[None].permute(0, 3, 1, 2)
-    resized = torch.nn.functional.interpolate(planes, size, mode="bicubic", antialias=True)
-    return np.ascontiguousarray(resized[0].permute(1, 2, 0).numpy())
-
-
-def window(image: np.ndarray, share: float, down: float, across: float) -> np.ndarray:
-    """`share` of each side, placed by shares of the room that is left."""
-    height, width = (max(1, round(side * share)) for side in image.shape[:2])
-    top, left = int((image.shape[0] - height) * down), int((image.shape[1] - width) * across)
-    return np.ascontiguousarray(image[top : top + height, left : left + width])
+from augment.primitives import in_strips, recode, resize, window
 
 
 def turn(image: np.ndarray, degrees: float, zoom: float = 1) -> np.ndarray:
@@ -48,11 +24,11 @@ def turn(image: np.ndarray, degrees: float, zoom: float = 1) -> np.ndarray:
 
 
 def jpeg(image: np.ndarray, quality: float, rng: Generator) -> np.ndarray:
-    return _recode(image, quality, ".jpg")
+    return recode(image, "jpeg", quality)
 
 
 def webp(image: np.ndarray, quality: float, rng: Generator) -> np.ndarray:
-    return _recode(image, quality, ".webp")
+    return recode(image, "webp", quality)
 
 
 def crop(image: np.ndarray, share: float, rng: Generator) -> np.ndarray:
@@ -74,7 +50,7 @@ def down_and_up(image: np.ndarray, factor: float, rng: Generator) -> np.ndarray:
 def rotate(image: np.ndarray, degrees: float, rng: Generator) -> np.ndarray:
     """Turn and zoom in, as a photo editor straightens: padded corners would show the model the image's size."""
     zoom = math.cos(math.radians(degrees)) + abs(math.sin(math.radians(degrees)))
-    return _in_strips(lambda strip: turn(strip, degrees, zoom), image)
+    return in_strips(lambda strip: turn(strip, degrees, zoom), image)
 
 
 def blur(image: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
@@ -90,7 +66,7 @@ def blur(image: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
 
 
 def noise(image: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
-    """`sigma` is a share of full scale. Rounded, since albumentations' truncation weakens it."""
+    """`sigma` is a share of full scale. Rounded, since truncating would weaken it."""
     draws = rng.bit_generator.random_raw(image.size // 4 + 1).view(np.uint16)[: image.size]
     levels = np.rint(_normal_quantiles() * np.float32(255 * sigma)).astype(np.int16)
     return cv2.add(image, levels[draws].reshape(image.shape), dtype=cv2.CV_8U)
@@ -98,13 +74,15 @@ def noise(image: np.ndarray, sigma: float, rng: Generator) -> np.ndarray:
 
 def colour_jitter(image: np.ndarray, spread: float, rng: Generator) -> np.ndarray:
     brightness, contrast, saturation = rng.uniform(1 - spread, 1 + spread, 3).tolist()
-    image = pixel.adjust_brightness_torchvision(image, brightness)
-    image = pixel.adjust_contrast_torchvision(image, contrast)
-    return pixel.adjust_saturation_torchvision(image, saturation)
+    image = _map_levels(image, brightness)
+    mean = float(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).mean())
+    image = _map_levels(image, contrast, mean * (1 - contrast))
+    return greyscale(image, saturation, rng)
 
 
 def greyscale(image: np.ndarray, saturation: float, rng: Generator) -> np.ndarray:
-    return pixel.adjust_saturation_torchvision(image, saturation)
+    grey = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+    return cv2.addWeighted(image, saturation, grey, 1 - saturation, 0) if saturation else grey
 
 
 def upscale_and_sharpen(image: np.ndarray, factor: float, rng: Generator) -> np.ndarray:
@@ -149,20 +127,10 @@ OPERATIONS = {
 @functools.cache
 def _normal_quantiles() -> np.ndarray:
     """Looking 16 random bits up in these is five times as fast as drawing from the normal distribution."""
-    return ndtri((np.arange(2**16) + 0.5) / 2**16).astype(np.float32)
+    shares = (np.arange(2**16) + 0.5) / 2**16
+    return np.fromiter(map(NormalDist().inv_cdf, shares.tolist()), np.float32)
 
 
-def _recode(image: np.ndarray, quality: float, suffix: str) -> np.ndarray:
-    def encode_and_decode(strip: np.ndarray) -> np.ndarray:
-        # albumentations hands its input to the codec as BGR.
-        recoded = pixel.image_compression(cv2.cvtColor(strip, cv2.COLOR_RGB2BGR), round(quality), suffix)
-        return cv2.cvtColor(recoded, cv2.COLOR_BGR2RGB)
-
-    return _in_strips(encode_and_decode, image)
-
-
-def _in_strips(change: Callable[[np.ndarray], np.ndarray], image: np.ndarray) -> np.ndarray:
-    if max(image.shape) <= LONGEST_STRIP:
-        return change(image)
-    axis = int(np.argmax(image.shape))
-    return np.concatenate([_in_strips(change, half) for half in np.array_split(image, 2, axis)], axis)
+def _map_levels(image: np.ndarray, factor: float, offset: float = 0) -> np.ndarray:
+    levels = np.arange(256, dtype=np.float32) * factor + offset
+    return cv2.LUT(image, levels.clip(0, 255).astype(np.uint8))

@@ -5,6 +5,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
+from augment.chains import random_chain
 from augment.operations import OPERATIONS
 
 
@@ -34,14 +35,8 @@ class Simulator(BaseModel):
 
     def __call__(self, image: np.ndarray, rng: np.random.Generator, progress: float = 1) -> np.ndarray:
         """All randomness comes from `rng`, so a view can be made again anywhere. `progress` is that of training."""
-        if rng.random() >= self.probability:
-            return image
         fewest, most, easing = self.min_operations, self.max_operations, 0.0
         if self.curriculum and progress < 0.6:
             fewest, most, easing = (0, 1, 2 / 3) if progress < 0.25 else (1, min(2, most), 1 / 3)
-        length = rng.integers(fewest, most + 1)
-        for position in rng.permutation(len(self.operations))[:length]:
-            operation = OPERATIONS[self.operations[position]]
-            amount = rng.uniform(*operation.harsh if self.severity == "harsh" else operation.usual)
-            image = operation.apply(image, amount + easing * (operation.mildest - amount), rng)
-        return image
+        harsh = self.severity == "harsh"
+        return random_chain(image, rng, self.operations, fewest, most, self.probability, harsh, easing)

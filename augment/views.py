@@ -1,6 +1,6 @@
 """How an image is shown to a model: as one random square in training, and as a fixed few at test time."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 import cv2
 import numpy as np
@@ -8,11 +8,10 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from augment.conditions import CONDITIONS
-from augment.operations import resize, turn, window
+from augment.framing import CROP_PLACES, Fit, Framing
+from augment.operations import turn
 
 MASKED_PATCH = 16
-# Centre, corners, then the middle of each edge, as shares of the room down and across.
-CROP_PLACES = ((0.5, 0.5), (0, 0), (1, 1), (0, 1), (1, 0), (0, 0.5), (1, 0.5), (0.5, 0), (0.5, 1))
 
 
 class View(BaseModel):
@@ -20,7 +19,7 @@ class View(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    fit: Literal["resize", "pad", "crop"] = "resize"
+    fit: Fit = "resize"
     rotation: float = Field(default=0, ge=0, le=180)
     mask: float = Field(default=0, ge=0, lt=1)
     crops: int = Field(default=5, ge=1, le=len(CROP_PLACES))
@@ -37,15 +36,15 @@ class View(BaseModel):
         return self
 
     @property
-    def places(self) -> tuple[tuple[float, float], ...]:
-        return CROP_PLACES[: self.crops if self.fit == "crop" else 1]
+    def framing(self) -> Framing:
+        return Framing(self.fit, self.crops, self.scales, self.degraded)
 
     @property
     def test_count(self) -> int:
-        return (1 + len(self.degraded)) * len(self.scales) * len(self.places)
+        return self.framing.test_count
 
     def for_training(self, image: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-        square = self._square(image, size, *rng.random(2))
+        square = self.framing.square(image, size, *rng.random(2))
         if self.rotation:
             square = turn(square, rng.uniform(-self.rotation, self.rotation))
         if self.mask:
@@ -55,23 +54,7 @@ class View(BaseModel):
         return square
 
     def for_testing(self, image: np.ndarray, size: int) -> list[np.ndarray]:
-        """Every image gets the same degradations, so that its score depends on its pixels alone."""
-        versions = [image, *(CONDITIONS[name](image, np.random.default_rng(0)) for name in self.degraded)]
-        zoomed = [window(version, scale, 0.5, 0.5) for version in versions for scale in self.scales]
-        return [self._square(version, size, *place) for version in zoomed for place in self.places]
-
-    def _square(self, image: np.ndarray, size: int, down: float, across: float) -> np.ndarray:
-        height, width = image.shape[:2]
-        if self.fit == "resize":
-            return resize(image, size, size)
-        if self.fit == "pad":
-            image = resize(image, size * height / max(height, width), size * width / max(height, width))
-        else:
-            top, left = round(max(0, height - size) * down), round(max(0, width - size) * across)
-            image = image[top : top + size, left : left + size]
-        # Mirrored, since a constant border would show the model the image's size.
-        gaps = [(gap // 2, gap - gap // 2) for gap in np.subtract(size, image.shape[:2])]
-        return np.pad(image, [*gaps, (0, 0)], "symmetric")
+        return self.framing.for_testing(image, size)
 
 
 def random_flip(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:

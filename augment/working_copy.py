@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from augment.equalise import JPEG_GRID, Equaliser
-from augment.operations import resize
+from augment.primitives import resize
 
 # A working copy has about as many pixels as a square of this side.
 SIDE = 1536

@@ -62,3 +62,10 @@ def to_probabilities(logits: Array) -> Array:
 def rescale(probabilities: Array, sharpness: float, shift: list[float]) -> Array:
     """A linear map of the log-probabilities, which keeps the order of P(AI)."""
     return to_probabilities(sharpness * safe_log(probabilities) + constant(shift, probabilities))
+
+
+def decide(probabilities: np.ndarray, thresholds: Sequence[float]) -> np.ndarray:
+    """For each row, the class whose probability is the highest multiple of its threshold."""
+    if len(thresholds) == 2:
+        return (probabilities[:, 1] > thresholds[1]).astype(int)
+    return (probabilities / thresholds).argmax(1)

@@ -14,6 +14,7 @@ from ensemble.probabilities import (
     Array,
     centre,
     constant,
+    decide,
     library_of,
     limited_log_softmax,
     rescale,
@@ -173,10 +174,7 @@ class Vote(Record):
         if self.calibration:
             probabilities = rescale(probabilities, self.calibration.sharpness, self.calibration.shift)
         thresholds = self.thresholds_in_use
-        if len(thresholds) == 2:
-            decisions = (probabilities[:, 1] > thresholds[1]).astype(int)
-        else:
-            decisions = (probabilities / thresholds).argmax(1)
+        decisions = decide(probabilities, thresholds)
         if self.unknown_below:
             decisions[probabilities.max(1) < self.unknown_below] = len(thresholds)
         return Answers(probabilities, decisions)

@@ -3,11 +3,12 @@
 import shlex
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self
-
-import pandas as pd
+from typing import TYPE_CHECKING, Literal, Self
 
 from folds.messages import legible, some
+
+if TYPE_CHECKING:  # a bundle's `predict.py` runs without pandas
+    import pandas as pd
 
 Task = Literal["detection", "attribution"]
 # A row is scored out of fold; or only trained on; or labelled and from the test's sources; or in a labelled test set.
@@ -60,7 +61,7 @@ class LabelColumn:
     """
 
     header: str
-    cells: pd.Series
+    cells: "pd.Series"
     table: Path | None = None
     is_a_sign: bool = False
 
@@ -86,7 +87,7 @@ class Manifest:
     """
 
     source: Path
-    rows: pd.DataFrame
+    rows: "pd.DataFrame"
     root: Path = Path()
     label_columns: list[LabelColumn] = field(default_factory=list)
     legends: list[Legend] = field(default_factory=list)
@@ -104,7 +105,7 @@ class Manifest:
     def with_columns(self, **columns: object) -> Self:
         return replace(self, rows=self.rows.assign(**columns))
 
-    def without(self, left_out: pd.Series, why: str, advice: str = "") -> Self:
+    def without(self, left_out: "pd.Series", why: str, advice: str = "") -> Self:
         if not left_out.any():
             return self
         note = left_out_note(self.rows["path"][left_out].tolist(), why, advice)

@@ -4,8 +4,10 @@ import functools
 import re
 import unicodedata
 from enum import Enum
+from typing import TYPE_CHECKING
 
-import pandas as pd
+if TYPE_CHECKING:  # a bundle's `predict.py` runs without pandas
+    import pandas as pd
 
 REAL_WORDS = {"real", "reals", "authentic", "genuine", "pristine", "bonafide", "authenticity", "realness"}
 # Beside an AI class these name the real one. Elsewhere they may only say what a picture shows.
@@ -114,7 +116,7 @@ def question(header: str) -> str:
     return " ".join(words) if is_plain(" ".join(words)) else ""
 
 
-def in_words(header: str, cells: pd.Series) -> pd.Series:
+def in_words(header: str, cells: "pd.Series") -> "pd.Series":
     """A column's cells, with the flags of a column such as `is_real` turned into `real` and `ai`."""
     flags = {cell: FLAGS.get(label_key(cell)) for cell in cells.unique() if cell}
     if not question(header) or None in flags.values():
@@ -123,13 +125,13 @@ def in_words(header: str, cells: pd.Series) -> pd.Series:
     return cells.map({"": ""} | {cell: yes if flag else no for cell, flag in flags.items()})
 
 
-def may_be_subjects(labels: pd.Series) -> bool:
+def may_be_subjects(labels: "pd.Series") -> bool:
     """Labels such as `cat` and `tree` may say only what the pictures show. `0` and `1`, `fake` and `sdxl` do not."""
     names = set(labels.unique()) - {""}
     is_binary = len(set(map(label_key, names))) <= 2 and all(map(is_code, names))
     return not is_binary and not any(meaning(name) and not may_be_a_subject(name) for name in names)
 
 
-def cuts_across(labels: pd.Series, classes: pd.Series) -> bool:
+def cuts_across(labels: "pd.Series", classes: "pd.Series") -> bool:
     """Whether most labels occur in several classes."""
     return bool((classes.groupby(labels).nunique() > 1).mean() >= 0.5)

@@ -12,7 +12,7 @@ from ensemble.shares import match_shares
 from ensemble.vote import Answers, Calibration, Vote
 from folds.classes import Classes
 from folds.messages import some
-from submissions.formats import UNKNOWN
+from submissions.form import UNKNOWN
 
 
 class CalibrationFile(Calibration):

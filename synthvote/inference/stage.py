@@ -12,7 +12,8 @@ from folds.classes import Classes
 from folds.images.scan import Unreadable
 from folds.manifest import NO_HINTS, Hints, Manifest
 from folds.readers.table_files import table_name
-from submissions.formats import Form, Values, blank_form
+from submissions.form import Form, Values
+from submissions.formats import blank_form
 from synthvote.cluster import everyone, own_device
 from synthvote.console import duration, say
 from synthvote.data import reading

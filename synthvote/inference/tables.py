@@ -5,7 +5,7 @@ import pandas as pd
 
 from ensemble.vote import Answers
 from folds.classes import Classes
-from submissions.formats import UNKNOWN, chance_of
+from submissions.form import UNKNOWN, chance_of
 
 
 def labels_of(decisions: np.ndarray, classes: Classes) -> list[str]:

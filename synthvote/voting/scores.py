@@ -9,7 +9,7 @@ from ensemble.thresholds import for_unknowns
 from ensemble.vote import as_logits
 from folds.splitting.names import OWN_FOLDS
 from submissions import reliability
-from submissions.formats import UNKNOWN
+from submissions.form import UNKNOWN
 from submissions.intervals import interval
 from submissions.metrics import Metric, Predictions
 from submissions.scorecard import Scorecard, scorecard

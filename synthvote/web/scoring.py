@@ -13,7 +13,7 @@ from augment.conditions import CONDITIONS
 from folds.classes import Classes
 from folds.images.decode import decode
 from models.pixels import seeded
-from submissions.formats import as_cell, chance_of
+from submissions.form import as_cell, chance_of
 from synthvote.analysis.pictures import thumbnail
 from synthvote.inference.engine import Engine
 from synthvote.inference.explanation import explanation_of

@@ -1,4 +1,3 @@
-import os
 from collections import Counter
 
 import numpy as np
@@ -54,7 +53,3 @@ def test_mixup_blends_targets_as_it_blends_inputs(count):
     assert torch.allclose(inputs, 3 * targets)
     assert torch.allclose(targets.sum(1), torch.ones(count))
     assert count == 1 or not torch.equal(targets, torch.eye(count))
-
-
-def test_albumentations_is_told_not_to_call_home():
-    assert os.environ["NO_ALBUMENTATIONS_UPDATE"] == "1"
