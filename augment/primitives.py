@@ -1,6 +1,6 @@
 """Resizing, cutting and compressing, which all views and operations are built on.
 
-torch and OpenCV are the quickest at these. A bundle's `predict.py` runs without them, and then Pillow stands in.
+torch and OpenCV are the quickest at these. A bundle's `predict.py` runs without them, and gets the same pixels.
 """
 
 import io
@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 from PIL import Image
+
+from augment.bicubic import bicubic
 
 try:
     import torch
@@ -32,7 +34,7 @@ def resize(image: np.ndarray, height: float, width: float) -> np.ndarray:
     if size == image.shape[:2]:
         return image
     if torch is None:
-        return np.asarray(Image.fromarray(image).resize(size[::-1], Image.Resampling.BICUBIC))
+        return bicubic(image, *size)
     planes = torch.from_numpy(np.ascontiguousarray(image))[None].permute(0, 3, 1, 2)
     resized = torch.nn.functional.interpolate(planes, size, mode="bicubic", antialias=True)
     return np.ascontiguousarray(resized[0].permute(1, 2, 0).numpy())
