@@ -78,6 +78,20 @@ def _own_home(tmp_path_factory):
     os.environ["SYNTHVOTE_HOME"] = str(tmp_path_factory.mktemp("home"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _without_onnx_extra():
+    """An ONNX model adds seconds to every export, so only the tests that ask for `onnx_extra` find the extra."""
+    from synthvote.export import extra
+
+    packages, extra.PACKAGES = extra.PACKAGES, ("an_absent_package",)
+    return packages
+
+
+@pytest.fixture
+def onnx_extra(_without_onnx_extra, monkeypatch):
+    monkeypatch.setattr("synthvote.export.extra.PACKAGES", _without_onnx_extra)
+
+
 @pytest.fixture
 def refused(cli):
     return lambda *arguments, saying: cli(*arguments, status=1).refuses(*saying)

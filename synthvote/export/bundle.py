@@ -8,7 +8,9 @@ from pathlib import Path
 from synthvote.console import say
 from synthvote.export.archive import is_zip, write_zip
 from synthvote.export.card import as_markdown, make_card
+from synthvote.export.extra import HOW_TO_INSTALL, missing_packages
 from synthvote.export.provenance import without_path
+from synthvote.export.script import write_script
 from synthvote.files import check_writable, staged, write_json, write_text
 from synthvote.inference.engine import Engine
 from synthvote.inference.fast import plan_file
@@ -21,14 +23,18 @@ OTHER_ARCHIVES = ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"
 
 
 def export(run: RunFolder, output: Path, onnx: bool = False, fast: bool = False, device: str = "auto") -> None:
-    """`output` is a folder, or a zip if its name says so."""
+    """`output` is a folder, or a zip if its name says so.
+
+    With the `onnx` extra it gets a `predict.py` where that can be made. `onnx` insists on an ONNX model, and adds a
+    copy of it that works by itself.
+    """
     if output.exists():
         raise FileExistsError(f"{output} exists; name a new folder or zip")
     if output.suffix.lower() in OTHER_ARCHIVES:
         raise ValueError(f"{output}: a bundle is a folder or a .zip")
     check_writable(output)
-    if onnx:
-        import synthvote.export.onnx_model  # noqa: F401  before any work, since it is an extra
+    if onnx and (missing := missing_packages()):
+        raise OSError(f"--onnx needs {missing[0]}; {HOW_TO_INSTALL}")
     record = run.record()
     refuse_lost_folds(run, record)
     tuned = current_vote(run, record)
@@ -42,9 +48,9 @@ def export(run: RunFolder, output: Path, onnx: bool = False, fast: bool = False,
         if fast:
             _add_speedups(run, tuned, bundle, device)
         # Read back, so that a bundle which would not load is never written.
-        engine = Engine(bundle, current_vote(bundle, bundle.record()), "cpu")
-        if onnx:
-            _add_onnx(engine, bundle)
+        engine = Engine(bundle, current_vote(bundle, bundle.record()), "cpu", shows_progress=False)
+        has_script = _add_onnx(engine, bundle, insist=onnx) and _add_script(engine, bundle)
+        write_text(bundle.path / "README.md", as_markdown(make_card(engine.record, tuned.score), has_script))
         size = sum(file.stat().st_size for file in bundle.path.rglob("*"))
         if is_zip(output):
             write_zip(bundle.path, draft)
@@ -56,7 +62,6 @@ def _write_bundle(run: RunFolder, tuned: TunedVote, bundle: RunFolder) -> None:
     bundle.save_record(record)
     write_json(bundle.ensemble_file, tuned.vote.as_json())
     write_json(bundle.score_file, tuned.score.as_json())
-    write_text(bundle.path / "README.md", as_markdown(make_card(record, tuned.score)))
     _copy(_model_files(run, record), run, bundle)
 
 
@@ -69,11 +74,34 @@ def _add_speedups(run: RunFolder, tuned: TunedVote, bundle: RunFolder, device: s
         write_json(plan_file(bundle, engine.device), asdict(engine.fast))
 
 
-def _add_onnx(engine: Engine, bundle: RunFolder) -> None:
-    from synthvote.export.onnx_model import write_onnx
+def _add_onnx(engine: Engine, bundle: RunFolder, insist: bool) -> bool:
+    """Whether the bundle now has an ONNX model."""
+    if missing_packages():
+        say(f"The bundle has no predict.py; for one, {HOW_TO_INSTALL}")
+        return False
+    from synthvote.export.onnx_model import write_onnx, write_separate_copy
 
-    difference = write_onnx(engine, bundle.path / "onnx")
+    try:
+        difference = write_onnx(engine, bundle.path)
+    except ValueError as error:
+        if insist:
+            raise ValueError(f"{error}; export without --onnx") from error
+        say(f"The bundle has no predict.py, since {error}")
+        return False
     say(f"The ONNX model's log-probabilities are within {difference:.1e} of torch's")
+    if insist:
+        write_separate_copy(bundle.path, bundle.path / "onnx")
+    return True
+
+
+def _add_script(engine: Engine, bundle: RunFolder) -> bool:
+    """Whether the bundle now has a `predict.py`."""
+    try:
+        write_script(engine, bundle.path)
+    except ValueError as error:
+        say(f"The bundle has no predict.py, since {error}")
+        return False
+    return True
 
 
 def _copy(files: list[Path], run: RunFolder, bundle: RunFolder) -> None:

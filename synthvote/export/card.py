@@ -69,7 +69,7 @@ def make_card(record: RunRecord, score: RunScore) -> Card:
     return Card(summary, limits, tables, demo_warning(score))
 
 
-def as_markdown(card: Card) -> str:
+def as_markdown(card: Card, has_script: bool) -> str:
     lines = [
         "# Model card",
         "",
@@ -84,7 +84,11 @@ def as_markdown(card: Card) -> str:
         rows = [f"| {' | '.join(map(_plain, row))} |" for row in [table.header, *table.rows]]
         lines += ["", f"## {table.title}", "", rows[0], "|---" * len(table.header) + "|", *rows[1:]]
     usage = "synthvote infer IMAGES --run THIS_FOLDER --output submission.json"
-    return "\n".join([*lines, "", "## Use", "", "```sh", usage, "```", ""])
+    lines += ["", "## Use", "", "```sh", usage, "```", ""]
+    if has_script:
+        commands = ["pip install -r requirements.txt", "python predict.py IMAGES submission.json"]
+        lines += ["Or, in this folder and without synthvote:", "", "```sh", *commands, "```", ""]
+    return "\n".join(lines)
 
 
 def _plain(text: str) -> str:

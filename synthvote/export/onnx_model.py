@@ -1,32 +1,32 @@
 """The whole vote as one ONNX model, from squares of pixels to calibrated probabilities."""
 
-import logging
 import os
-import warnings
+import shutil
+import tempfile
 from pathlib import Path
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 import numpy as np
+import onnx
+import onnxruntime
 import torch
 from pydantic import BaseModel
-from torch import nn
 
 from augment.equalise import Equaliser
 from augment.views import View
-from models.layers import PointwiseLinear
+from folds.messages import first_sentence
 from models.pixels import Preprocessing
+from synthvote.export.shared_weights import share_weights
+from synthvote.export.tracing import EXPORTERS, WholeVote
 from synthvote.files import write_json
 from synthvote.inference.engine import Engine
 from synthvote.practice import practice_scene
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-try:
-    import onnx
-    import onnxruntime
-    import onnxscript  # noqa: F401  torch's exporter imports it only halfway through
-except ModuleNotFoundError as error:
-    raise OSError(f'--onnx needs {error.name}; install synthvote with its extra, as in pip install ".[onnx]"') from None
-
+MODEL, DESCRIPTION = "vote.onnx", "preprocessing.json"
 MOST_DIFFERENCE = 0.01
+# The check takes more images than the exporter saw, which shows a batch size that was traced as a constant.
+TRACED_IMAGES, CHECKED_IMAGES = 2, 3
 STEPS = [
     "Decode the first frame, apply its EXIF rotation, lay transparency on white, and convert to 8-bit sRGB.",
     "Above 9 million pixels, shrink the image to the area of a 1536 px square or, for crops, keep its central 1536 px.",
@@ -62,76 +62,72 @@ class Description(BaseModel):
     names: list[str]
     real: list[int]
     thresholds: list[float]
+    takes_labels: bool
 
 
-class WholeVote(nn.Module):
-    """The members and the vote as one module, for the exporter to trace."""
+def write_onnx(engine: Engine, bundle: Path) -> float:
+    """Into the bundle that `engine` was loaded from, whose weights it shares.
 
-    def __init__(self, engine: Engine, preprocessings: list[Preprocessing]) -> None:
-        super().__init__()
-        self.members = list(engine.members.values())
-        self.vote = engine.vote
-        self.preprocessings = preprocessings
-        self.parts = nn.ModuleList(part for member in self.members for part in [member.trunk, *member.tops])
-        for layer in self.modules():
-            if isinstance(layer, PointwiseLinear):
-                layer.__class__ = nn.Linear  # type: ignore[assignment]
-
-    def forward(self, *squares: torch.Tensor) -> torch.Tensor:
-        logits = []
-        for member in self.members:
-            own = squares[self.preprocessings.index(member.preprocessing)].float()
-            logits.append(torch.stack([member.forward(square) for square in own.unbind(1)]).mean(0))
-        return self.vote.combine(torch.stack(logits))
-
-
-def write_onnx(engine: Engine, folder: Path) -> float:
-    """Returns the largest difference from `engine` on some made-up images."""
-    preprocessings = list(dict.fromkeys(member.preprocessing for member in engine.members.values()))
-    names = [f"squares_{number}" for number in range(len(preprocessings))]
+    Returns the largest difference from `engine` on some made-up images. Raises `ValueError` if no exporter succeeds.
+    """
+    preprocessings = dict.fromkeys(member.preprocessing for member in engine.members.values())
+    named = {f"squares_{number}": preprocessing for number, preprocessing in enumerate(preprocessings)}
     rng = np.random.default_rng(0)
-    images = [practice_scene(rng).clip(0, 255).astype(np.uint8) for _ in range(5)]
+    images = [practice_scene(rng).clip(0, 255).astype(np.uint8) for _ in range(CHECKED_IMAGES)]
     wanted = engine.answer(images).probabilities
     equalised = [engine.record.equaliser(image) for image in images]
-    inputs = [
-        np.array([preprocessing.view.for_testing(image, preprocessing.size) for image in equalised])
-        for preprocessing in preprocessings
-    ]
+    inputs = {
+        name: np.array([each.view.for_testing(image, each.size) for image in equalised]) for name, each in named.items()
+    }
+    examples = {name: torch.from_numpy(squares[:TRACED_IMAGES]) for name, squares in inputs.items()}
+    module = WholeVote(engine, list(preprocessings)).eval()
+    for exporter in EXPORTERS:
+        try:
+            with tempfile.TemporaryDirectory(dir=bundle) as scratch:
+                exporter(module, examples, Path(scratch, MODEL))
+                _save_in_bundle(onnx.load(Path(scratch, MODEL)), bundle)
+            difference = _check(bundle / MODEL, inputs, wanted)
+        except Exception as error:  # exporters and ONNX Runtime raise errors of every kind
+            (bundle / MODEL).unlink(missing_ok=True)
+            failure = error
+        else:
+            write_json(bundle / DESCRIPTION, _describe(engine, named).model_dump(mode="json"))
+            return difference
+    raise ValueError(f"the vote cannot be exported to ONNX ({first_sentence(failure)})") from failure
+
+
+def write_separate_copy(bundle: Path, folder: Path) -> None:
+    """The bundle's model with weights of its own, in a folder that works without the rest."""
     folder.mkdir()
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):  # they are for torch's own developers
-        torch.onnx.export(
-            WholeVote(engine, preprocessings).eval(),
-            tuple(torch.from_numpy(squares[:2]) for squares in inputs),
-            folder / "vote.onnx",
-            input_names=names,
-            output_names=["probabilities"],
-            dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in preprocessings),),
-            dynamo=True,
-            verbose=False,
-        )
-    _drop_traces(folder / "vote.onnx")
-    session = onnxruntime.InferenceSession(folder / "vote.onnx", providers=["CPUExecutionProvider"])
-    [found] = session.run(None, dict(zip(names, inputs, strict=True)))
+    weights = folder / f"{MODEL}.data"
+    weights.touch()  # or onnx would make it readable by its owner alone
+    onnx.save(onnx.load(bundle / MODEL), folder / MODEL, save_as_external_data=True, location=weights.name)
+    shutil.copyfile(bundle / DESCRIPTION, folder / DESCRIPTION)
+
+
+def _save_in_bundle(model: onnx.ModelProto, bundle: Path) -> None:
+    for node in [*model.graph.node, *(node for function in model.functions for node in function.node)]:
+        node.ClearField("metadata_props")  # the node's Python stack, with this machine's paths
+        node.ClearField("doc_string")
+    share_weights(model, bundle)
+    (bundle / MODEL).write_bytes(model.SerializeToString())
+
+
+def _check(file: Path, inputs: dict[str, np.ndarray], wanted: np.ndarray) -> float:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # errors are raised anyway
+    options.intra_op_num_threads = torch.get_num_threads()
+    [found] = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"]).run(None, inputs)
     difference = float(np.abs(np.log(found / wanted)).max())  # probabilities near 0 or 1 would hide any error
     if not difference <= MOST_DIFFERENCE:
-        raise ValueError(f"the ONNX model differs from torch by {difference:.2g}; export without --onnx")
-    description = _describe(engine, dict(zip(names, preprocessings, strict=True)))
-    write_json(folder / "preprocessing.json", description.model_dump(mode="json"))
+        raise ValueError(f"it differs from torch by {difference:.2g}")
     return difference
-
-
-def _drop_traces(file: Path) -> None:
-    """The exporter notes each node's Python stack, with this machine's paths."""
-    model = onnx.load(file, load_external_data=False)
-    for node in [*model.graph.node, *(node for function in model.functions for node in function.node)]:
-        node.ClearField("metadata_props")
-    file.write_bytes(model.SerializeToString())
 
 
 def _describe(engine: Engine, preprocessings: dict[str, Preprocessing]) -> Description:
     inputs = {
-        name: Input(size=each.size, squares=each.view.test_count, places=each.view.places, view=each.view)
+        name: Input(size=each.size, squares=each.view.test_count, places=each.view.framing.places, view=each.view)
         for name, each in preprocessings.items()
     }
     return Description(
@@ -142,4 +138,5 @@ def _describe(engine: Engine, preprocessings: dict[str, Preprocessing]) -> Descr
         names=engine.classes.names,
         real=engine.classes.real,
         thresholds=engine.vote.thresholds,
+        takes_labels=engine.tuned.vote.takes_labels,
     )

@@ -34,6 +34,7 @@ def test_a_bundle_scores_as_its_run_and_holds_no_data_or_paths(cli, refused, det
     refused("export", "--run", bundle, "--output", tmp_path, saying=["exists"])
 
 
+@pytest.mark.usefixtures("onnx_extra")
 def test_the_onnx_model_fed_as_described_gives_the_same_probabilities(cli, attribution, attribution_run, tmp_path):
     cli("export", "--run", attribution_run, "--output", bundle := tmp_path / "bundle", "--onnx")
     import onnxruntime
@@ -46,7 +47,7 @@ def test_the_onnx_model_fed_as_described_gives_the_same_probabilities(cli, attri
         name: np.array([[Image.open(file).resize((each["size"],) * 2, Image.Resampling.BICUBIC)] for file in files])
         for name, each in described["inputs"].items()
     }
-    session = onnxruntime.InferenceSession(bundle / "onnx/vote.onnx")
+    session = onnxruntime.InferenceSession(shutil.copytree(bundle / "onnx", tmp_path / "by_itself") / "vote.onnx")
     wanted = synthvote.load(bundle).predict(files).filter(like="p_").to_numpy()
     assert session.run(None, inputs)[0] == pytest.approx(wanted, abs=2e-3)
     assert session.run(None, {name: one[:1] for name, one in inputs.items()})[0] == pytest.approx(wanted[:1], abs=2e-3)
