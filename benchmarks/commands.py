@@ -25,6 +25,10 @@ def synthvote(*arguments: object) -> tuple[str, float]:
     return python("-m", "synthvote", *arguments)
 
 
+def plain_recipe(*arguments: object) -> tuple[str, float]:
+    return python(Path(__file__).with_name("plain_recipe.py"), *arguments)
+
+
 @contextmanager
 def peak_memory(peaks: list[int]) -> Iterator[None]:
     """Appends the most bytes that a program started in the block was seen to hold."""

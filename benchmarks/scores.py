@@ -1,6 +1,6 @@
-"""Score against time: the kit under several budgets, beside one fold of a plain recipe. Prints a table.
+"""Score against time: the kit under several budgets, beside one fold of plain_recipe.py. Prints a table.
 
-python benchmarks/scores.py --detection CIFAKE --attribution DLMMDD --group prompt --baseline plain.py --work DIR
+python benchmarks/scores.py --detection CIFAKE --attribution DLMMDD --group prompt --work DIR
 """
 
 import argparse
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from commands import new_folder, python, synthvote
+from commands import new_folder, plain_recipe, synthvote
 from matplotlib.figure import Figure
 
 from submissions.scorecard import Headline
@@ -49,9 +49,9 @@ def attribution(data: Path, work: Path, budget: str, group: str) -> Result:
     return Result(data.name, budget, seconds, _graded(output, data), _read(run / "score.json"))
 
 
-def plain_fold(script: Path, data: Path, work: Path) -> Result:
-    _, seconds = python(script, "train", data / "Data/training.csv", data, work / "plain", *PLAIN_FOLD)
-    python(script, "predict", work / "plain", data / "Data/Test", work / "plain.csv")
+def plain_fold(data: Path, work: Path) -> Result:
+    _, seconds = plain_recipe("train", data / "Data/training.csv", data, work / "plain", *PLAIN_FOLD)
+    plain_recipe("predict", work / "plain", data / "Data/Test", work / "plain.csv")
     scores, test = pd.read_csv(work / "plain.csv", index_col=0), pd.read_csv(data / "Data/test.csv", dtype=str)
     test["TARGET"] = scores.idxmax(axis=1)[[Path(path).name for path in test["path"]]].to_numpy()
     test[["ID", "TARGET"]].to_csv(output := work / "plain-submission.csv", index=False)
@@ -97,7 +97,9 @@ def main() -> None:
     parser.add_argument("--attribution", type=Path, help="holds Data/, sample_submission.csv and solution.csv")
     parser.add_argument("--attribution-budgets", nargs="*", default=["5m", "20m"])
     parser.add_argument("--group", default="", help="the attribution table's group column")
-    parser.add_argument("--baseline", type=Path, help="the plain recipe; the kit also gets a quarter of its time")
+    parser.add_argument(
+        "--no-plain", action="store_true", help="skip the plain fold, and the kit at a quarter of its time"
+    )
     parser.add_argument("--work", type=new_folder, required=True, help="a new folder for the runs and the plot")
     options, results = parser.parse_args(), []
 
@@ -108,8 +110,8 @@ def main() -> None:
     print(HEADER)
     if options.attribution:
         budgets = options.attribution_budgets
-        if options.baseline:
-            record(plain_fold(options.baseline, options.attribution, options.work))
+        if not options.no_plain:
+            record(plain_fold(options.attribution, options.work))
             budgets = [f"{results[0].seconds / 4:.0f}s", *budgets]
         for budget in budgets:
             record(attribution(options.attribution, options.work, budget, options.group))

@@ -1,6 +1,6 @@
-"""Speed, side by side with a plain recipe. Prints a table.
+"""Speed, side by side with plain_recipe.py. Prints a table.
 
-python benchmarks/speed.py --baseline plain.py --attribution DLMMDD --run RUN --large PNGS --work DIR [PART ...]
+python benchmarks/speed.py --attribution DLMMDD --run RUN --large PNGS --work DIR [PART ...]
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 import made_up
 import pandas as pd
 import torch
-from commands import new_folder, peak_memory, python, synthvote
+from commands import new_folder, peak_memory, plain_recipe, synthvote
 from PIL import Image
 
 from augment.simulator import Simulator
@@ -56,7 +56,7 @@ class Benchmark(argparse.Namespace):
         ]
         (recipe := self.work / "tuned.toml").write_text("\n".join([shared, *members]))
         options = "--size", self.size, "--epochs", self.epochs, "--workers", usable_cores(), "--backbones", *BACKBONES
-        _, plain = python(self.baseline, "train", data, self.work, self.work / "plain", *options)
+        _, plain = plain_recipe("train", data, self.work, self.work / "plain", *options)
         _, kit = synthvote("train", data, "--run", self.work / "tuned", "--recipe", recipe)
         work = f"Fine-tuning 3 backbones on 5 folds: {len(table):,} images, {self.size} px, {self.epochs} epochs"
         yield work, f"{plain:.0f} s", f"{kit:.0f} s", _times(plain / kit)
@@ -65,7 +65,7 @@ class Benchmark(argparse.Namespace):
         """Needs `train`, or `--trained`. Both are whole commands."""
         trained = self.trained or self.work
         command = "predict", trained / "plain", self.test_images, self.work / "plain.csv", "--workers", usable_cores()
-        printed, plain = python(self.baseline, *command)
+        printed, plain = plain_recipe(*command)
         self.plain_rate, count = _rate(printed), _count(self.test_images)
         synthvote("tune", "--run", trained / "tuned")
         kit = self._infer(self.test_images, trained / "tuned")
@@ -104,7 +104,7 @@ class Benchmark(argparse.Namespace):
 
     def simulate(self) -> Rows:
         files, threads = sorted(self.large.iterdir()), torch.get_num_threads()
-        plain = _rate(python(self.baseline, "simulate", self.large, "--size", 384, "--samples", 10 * len(files))[0])
+        plain = _rate(plain_recipe("simulate", self.large, "--size", 384, "--samples", 10 * len(files))[0])
         torch.set_num_threads(1)
         for chain, simulator in [
             ("1 or 2", Simulator(probability=1, max_operations=2)),
@@ -208,7 +208,6 @@ def _times(ratio: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=PARTS, help=f"of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--baseline", type=Path, help="the plain recipe")
     parser.add_argument("--attribution", type=Path, help="holds Data/, sample_submission.csv and solution.csv")
     parser.add_argument("--run", type=Path, help="a run on that data; its fast/ is made anew")
     parser.add_argument("--large", type=Path, help="a folder of 1024 px PNG files")
