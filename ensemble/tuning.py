@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from tqdm import tqdm
 
 from ensemble.calibration import CORRECTED_CLASSES, fit_correction, fit_mixture, fit_temperature
 from ensemble.probabilities import safe_log
@@ -81,7 +80,7 @@ def tune(
     tuned: dict[int, Vote] = {}
     equal: dict[int, Vote] = {}
     alone: dict[int, list[Vote]] = {}
-    for fold in tqdm(np.union1d(rows.fold, scored.fold), desc="tuning", leave=False):
+    for fold in np.union1d(rows.fold, scored.fold):
         others = rows[rows.fold != fold]
         allowed = np.array(voters[fold]) if voters else everyone
         tuned[fold] = fit_vote(others, metric, on, trials, seed, allowed, prior).vote

@@ -114,6 +114,16 @@ def expect(parts: Mapping[str, Part]) -> None:
 
 
 @contextmanager
+def counting_down(seconds_left: Callable[[], float]) -> Iterator[None]:
+    with one_display() as display:
+        display.seconds_left = seconds_left
+        try:
+            yield
+        finally:
+            display.seconds_left = None
+
+
+@contextmanager
 def part(name: str) -> Iterator[None]:
     """The work that `expect` was told of by this name, if any."""
     with one_display() as display:

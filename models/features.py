@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
+from folds import progress
 from folds.images.workers import in_batches, prepare
 from models.device import Device
 from models.feature_rows import FeatureRows
@@ -29,13 +29,13 @@ class FeatureTable:
         team, batches = self.device.team, self._batches(stop)
         own_batches = batches[team.rank :: team.size]
         own_squares = prepare(self.rows.squares_from, own_batches, self.device.batches_ahead, self.rows.data.side)
-        with tqdm(total=stop, desc=title, unit="view", leave=False) as bar:
+        with progress.step(title, stop) as step:
             for turn in in_batches(batches, team.size):
                 squares = [square for view in next(own_squares, []) for square in view]
                 blocks = team.gather(self.embed(squares) if squares else np.empty(0))
                 for batch, block in zip(turn, blocks, strict=False):
                     yield block[: stop - batch[0]]
-                    bar.update(len(block))
+                    step.update(len(block))
 
     def use(self, table: np.ndarray) -> None:
         """Read from this filled table. A head's step is quicker than a copy to the GPU, so it goes there whole."""

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import timeit
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -118,6 +119,12 @@ class Member(ABC):
     @abstractmethod
     def time(self, data: TrainingSet, patience: float) -> Speed:
         """Its speed on this machine, from about `patience` seconds of work."""
+
+    @torch.no_grad()
+    def time_one_pass(self) -> float:
+        """Seconds for one square on the CPU, before training. It is quick, and will do to compare members."""
+        square = torch.zeros(1, self.settings.size, self.settings.size, 3)
+        return timeit.timeit(lambda: self.untrained(*self.trunk(square)), number=1)
 
     def prepare(self, data: TrainingSet, allocate: Allocate) -> Prepared:
         """Do the work that all folds share."""

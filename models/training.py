@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import cosine_similarity, cross_entropy
-from tqdm import tqdm
 
 from augment.mixup import mixup
+from folds import progress
 from models import snapshots
 from models.detector import Top
 from models.device import Device
@@ -98,7 +98,7 @@ def fit(
     snapshot = device.team.broadcast(keeper.last())
     history = snapshots.restore(snapshot, top, optimizer, rng) if snapshot else []
 
-    with tqdm(total=epochs * steps, initial=len(history) * steps, desc=title, unit="step", leave=False) as bar:
+    with progress.step(title, epochs * steps, done=len(history) * steps) as shown:
         for epoch in range(len(history), epochs):
             if epoch >= settings.frozen_epochs and not model.backbone_learns:
                 model.backbone_learns = True
@@ -114,10 +114,10 @@ def fit(
                     device.team.average([total_loss])  # so that all ranks stop together
                     if not total_loss.isfinite():
                         raise ValueError(f"{title}: the loss is not finite in epoch {epoch + 1}; {DIVERGED}")
-                bar.update()
+                shown.update()
                 tick()
             history.append({"epoch": epoch + 1, "loss": total_loss.item() / steps})
-            bar.set_postfix(loss=f"{history[-1]['loss']:.3f}", refresh=False)
+            shown.note = f"(loss {history[-1]['loss']:.3f})"
             keeper.offer(lambda: snapshots.take(top, optimizer, rng, history))
 
     stepper.drop_recording()

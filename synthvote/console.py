@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tqdm import tqdm
+
 from folds.messages import some
 
 if TYPE_CHECKING:
@@ -13,7 +15,8 @@ if TYPE_CHECKING:
 
 
 def say(text: str) -> None:
-    print(text, flush=True)
+    with tqdm.external_write_mode():  # above the line of progress
+        print(text, flush=True)
 
 
 def duration(seconds: float) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from folds import progress
 from folds.images.scan import Unreadable, find_unreadable
 from submissions.grading import grade
 from submissions.metrics import find_metric
@@ -22,11 +23,13 @@ from synthvote.run_folder import RunFolder
 from synthvote.training.planning import Plan
 from synthvote.training.request import Request
 from synthvote.training.stage import noting_changed_images, start_job, train
+from synthvote.training.time_left import SCORING
 from synthvote.voting.expected import save_test_logits
 from synthvote.voting.stage import show_expected, tune
 from synthvote.voting.tuned import current_vote, retune
 
 
+@progress.one_display()
 def run_all(run: RunFolder, request: Request, submission: Submission | None) -> None:
     clock = request.clock
     if submission:
@@ -49,19 +52,22 @@ def run_all(run: RunFolder, request: Request, submission: Submission | None) -> 
         raise ValueError("--budget plans for one process; under torchrun, choose a recipe")
     if clock:
         job = start_job(run, request, check_submission)
-        with noting_changed_images(job.plan):
+        with noting_changed_images(job.plan), progress.counting_down(lambda: clock.budget - clock.spent):
             spend(job, clock)
     else:
         train(run, request, check_submission)
     if everyone().is_rank_zero:
-        tune(run, quiet_forecast=True)
-        report(run)
+        with progress.step("tuning the vote"):
+            tune(run, quiet_forecast=True)
+        with progress.step("writing the report"):
+            report(run)
     if clock:
         say(f"Used {duration(clock.spent)} of the budget of {duration(clock.budget)}")
     scored = None
     if submission:
         say("")
-        scored = infer(run, submission, request.device, accept_same=True)
+        with progress.part(SCORING):
+            scored = infer(run, submission, request.device, accept_same=True)
     if everyone().is_rank_zero:
         if request.test:
             _note_test_answers(run, request, scored)

@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 import pandas as pd
 from PIL import Image, JpegImagePlugin
-from tqdm import tqdm
 
+from folds import progress
 from folds.audit.duplicates import THUMBNAIL
 from folds.images import jpeg
 from folds.images.decode import pixel_digest, upright_rgb, with_image, with_pixels
@@ -77,10 +77,10 @@ def _for_each(read: Callable[[Path], Found], files: Sequence[Path]) -> tuple[dic
             return str(error)
 
     results = []
-    with tqdm(total=len(files), desc="checking", leave=False) as bar:
+    with progress.step("checking", len(files)) as step:
         for chunk in prepare(attempt, in_batches(files, CHUNK), ahead=1):
             results += chunk
-            bar.update(len(chunk))
+            step.update(len(chunk))
     found = {row: result for row, result in enumerate(results) if not isinstance(result, str)}
     return found, [result for result in results if isinstance(result, str)]
 

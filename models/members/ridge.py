@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import torch
 from torch import nn
-from tqdm import tqdm
 
+from folds import progress
 from models.dataset import Split, TrainingSet
 from models.detector import Top
 from models.device import Device
@@ -106,13 +106,13 @@ class RidgeMember(FeatureMember):
         used = np.flatnonzero(rows.is_trainable)
         chunks = np.array_split(used, len(used) // self._chunk_rows + 1)
         penalties = PENALTIES if self.settings.penalty == "auto" else [self.settings.penalty]
-        with tqdm(desc=f"{self.name} heads", unit="pass", leave=False) as bar:
+        with progress.step(f"{self.name} heads") as step:
 
             def read() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
                 for chunk in chunks:
                     yield upload([chunk])[0], self.features[chunk]
                     self.tick()
-                bar.update()
+                step.update()
 
             guess = torch.zeros(targets.shape, device=self.device.target)
             if self.guessing is not None:

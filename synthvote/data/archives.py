@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
-from tqdm import tqdm
-
+from folds import progress
 from folds.messages import first_sentence
 from folds.readers.inventory import is_hidden
 from folds.readers.shards import TAR_SUFFIXES, is_shard
@@ -68,7 +67,7 @@ def _members(archive: Path) -> Iterator[tuple[str, int, Callable[[], IO[bytes]]]
         with zipfile.ZipFile(archive) as zipped:
             if sum(entry.file_size for entry in zipped.infolist()) > most_bytes(archive):
                 raise ValueError(too_large(archive))
-            for entry in tqdm(zipped.infolist(), "unpacking", leave=False):
+            for entry in progress.each(zipped.infolist(), "unpacking"):
                 if not entry.is_dir():
                     yield entry.filename, entry.file_size, functools.partial(zipped.open, entry)
     else:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from PIL import Image
-from tqdm import tqdm
 
+from folds import progress
 from folds.audit.shortcuts import DIMENSIONS, JPEG_HISTORY
 from folds.images.decode import with_pixels
 from folds.images.workers import in_batches, prepare
@@ -51,7 +51,9 @@ def write_matched_copy(data: Path, output: Path, hints: Hints, seed: int, recipe
 
         (draft / "images").mkdir(parents=True)
         batches = in_batches(list(zip(rows["file"], paths, strict=True)), 64)
-        list(tqdm(prepare(write, batches, ahead=1), "writing", len(batches), leave=False))
+        with progress.step("writing", len(rows)) as step:
+            for written in prepare(write, batches, ahead=1):
+                step.update(len(written))
         table = pd.DataFrame({"path": paths}, rows.index).join(rows[["label", "generator", "group"]])
         if dataset.classes.names != dataset.classes.labels:
             table["class_name"] = table["label"].map(

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from augment.conditions import STABILITY
 from augment.names import AS_GIVEN, CLEAN
 from ensemble.vote import Answers, Vote
+from folds import progress
 from folds.images.decode import Source
 from folds.images.scan import Unreadable
 from models.device import choose_device, quicker_devices
@@ -111,14 +111,13 @@ class Engine:
         images = Images(files, self.record.recipe.seed, equaliser=self.record.equaliser, identities=identities)
         views = ((row, AS_GIVEN + condition) for row in range(len(files)) for condition in conditions)
         preprocessings = {member.preprocessing for member in self.members.values()}
-        quiet = {} if self.shows_progress else {"disable": True}  # `disable=False` would override TQDM_DISABLE
-        with tqdm(total=len(files) * len(conditions), desc="scoring", unit="image", leave=False, **quiet) as bar:
+        with progress.step("scoring", len(files) * len(conditions), quiet=not self.shows_progress) as step:
             for shown in show_views(images, views, preprocessings, unread):
                 scores = self.blank(len(shown))
                 if readable := [place for place, view in enumerate(shown) if view]:
                     scores[readable] = self._score_views([shown[place] for place in readable])
                 yield scores.reshape(-1, len(conditions))
-                bar.update(len(shown))
+                step.update(len(shown))
 
     def blank(self, *shape: int) -> np.ndarray:
         return np.full(shape, np.nan, self.layout)

@@ -11,6 +11,7 @@ import numpy as np
 from filelock import Timeout
 
 from augment.names import AS_GIVEN, CLEAN
+from folds import progress
 from folds.splitting.names import OWN_FOLDS, SplitName
 from models.dataset import TrainingSet
 from models.member import Member, Prepared, TrainedFold
@@ -49,6 +50,10 @@ class MemberTraining:
 
         Without `wait`, what another process is working on is passed over.
         """
+        with progress.part(self.member.name):
+            self._train(folds, later, wait)
+
+    def _train(self, folds: list[int], later: Sequence[ResolvedMember], wait: bool) -> None:
         member, team = self.member, self.member.device.team
         self._expect_pixels(len(folds), later)
         self._settle()
@@ -104,7 +109,7 @@ class MemberTraining:
 
     def _train_folds(self, folds: list[int], wait: bool) -> None:
         name, team = self.member.name, self.member.device.team
-        for position, fold in enumerate(folds, 1):
+        for fold in folds:
             with _turn(self.run, f"fold{fold}.{name}", team, wait) as is_ours:
                 if not is_ours or team.broadcast(team.is_rank_zero and self._is_done(fold, explain=True)):
                     continue
@@ -113,10 +118,8 @@ class MemberTraining:
                 seconds = time.perf_counter() - started
                 if team.is_rank_zero:
                     self._save(fold, results, seconds + self.prepared.seconds / len(folds))
-                    left = 0 if self.member.folds_share_work else (len(folds) - position) * seconds
-                    forecast = f"; about {duration(left)} left for {name}" if left > 30 else ""
                     accuracy = _accuracy(results[OWN_FOLDS], self.data)
-                    say(f"{name} fold {fold}: {accuracy}, in {duration(seconds)}{forecast}")
+                    say(f"{name} fold {fold}: {accuracy}, in {duration(seconds)}")
 
     def _is_done(self, fold: int, explain: bool = False) -> bool:
         name = self.member.name

@@ -31,7 +31,7 @@ from synthvote.training.conflicts import refuse_other_data, refuse_other_setting
 from synthvote.training.folding import as_csv, extra_split_name, fold_table
 from synthvote.training.request import Inputs, Request
 
-LIBRARIES = ("albumentations", "numpy", "opencv-python-headless", "optuna", "pillow", "timm", "torch")
+LIBRARIES = ("numpy", "onnxruntime", "opencv-python-headless", "optuna", "pillow", "timm", "torch")
 # About this many degraded views make the validation score's noise that of the images, not of the views.
 ENOUGH_VIEWS = 3000
 MOST_AUTO_VIEWS = 4

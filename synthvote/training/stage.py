@@ -9,6 +9,7 @@ import pandas as pd
 
 from augment.conditions import draw_conditions, rotate_conditions
 from augment.names import AS_GIVEN, CLEAN
+from folds import progress
 from folds.images.scan import scan_readable
 from folds.manifest import TEST_LIKE, VALIDATED
 from folds.messages import legible, some
@@ -29,6 +30,7 @@ from synthvote.training.folding import named_splits, tuning_split
 from synthvote.training.member import MemberTraining
 from synthvote.training.planning import Plan, make_plan, save_plan
 from synthvote.training.request import Request
+from synthvote.training.time_left import expect_work
 
 # The weight of all test-like images together, for each unit that the others have. A ridge head also tries others.
 TEST_LIKE_ODDS = 0.5
@@ -66,6 +68,7 @@ def start_job(run: RunFolder, request: Request, check: Callable[[Plan], None]) -
     return Job(run, plan, _training_set(plan), device, feature_store(plan.recipe))
 
 
+@progress.one_display()
 def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lambda plan: None) -> None:
     job, everyone = start_job(run, request, check), cluster.everyone()
     plan = job.plan
@@ -82,6 +85,8 @@ def train(run: RunFolder, request: Request, check: Callable[[Plan], None] = lamb
     if trainings and everyone.size == 1:
         parameters = sum(each.member.parameters(plan.recipe.folds) for each in trainings)
         say(f"Parameters of the members to train, over all folds: {parameters:,}")
+    work_by_member = ((each.member, work.folds) for each, (work, _) in zip(trainings, own, strict=True))
+    expect_work(work_by_member, job.data, plan.survey.images // everyone.size if plan.survey else 0)
     with noting_changed_images(plan):
         for number, (work, team) in enumerate(own, 1):
             later = [plan.members[each.member] for each, _ in own[number:]]

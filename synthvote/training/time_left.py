@@ -1,0 +1,27 @@
+"""Rough times for the parts of a run, from which the line of progress tells the time left."""
+
+from collections.abc import Iterable
+
+from folds import progress
+from models.dataset import TrainingSet
+from models.member import Member
+from models.timing import Speed
+
+SCORING = "scoring the test images"
+# A training step, in forward passes.
+STEP_PASSES = 3
+
+
+def expect_work(work: Iterable[tuple[Member, list[int]]], data: TrainingSet, test_images: int) -> None:
+    """For members, and the folds that each is to train. Only the times' ratios matter, since the pace is measured."""
+    parts, scoring = {}, 0.0
+    for member, folds in work:
+        settings, one_pass = member.settings, member.time_one_pass()
+        if member.folds_share_work:
+            parts[member.name] = progress.Part(member.cost(settings, data, Speed(one_pass)))
+        else:
+            seconds = member.cost(settings, data, Speed(STEP_PASSES * one_pass)) * len(folds) / data.folds
+            parts[member.name] = progress.Part(seconds, steps=len(folds) * len(member.splits_taken(settings, data)))
+        passes = settings.view.test_count * (1 + settings.flip) * (1 if member.folds_share_work else data.folds)
+        scoring += test_images * passes * one_pass
+    progress.expect(parts | ({SCORING: progress.Part(scoring)} if scoring else {}))
