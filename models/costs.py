@@ -1,6 +1,7 @@
 """How long members will take on this machine, for planning a budget."""
 
 import time
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -31,11 +32,11 @@ class Costs:
         self.device = device
         self.patience = float(np.clip(TIMED_SHARE * budget, *TIMED_SECONDS))
         self.as_given = 0.0
-        self.speeds: dict[str, dict[int, Speed]] = {}
+        self.speeds: dict[tuple[str, str], dict[int, Speed]] = defaultdict(dict)  # by member, backbone and size
 
     def knows(self, name: str, settings: ResolvedMember) -> bool:
         size = settings.size
-        return any(max(size, timed) <= NEAR * min(size, timed) for timed in self.speeds.get(name, {}))
+        return any(max(size, timed) <= NEAR * min(size, timed) for timed in self.speeds[name, settings.backbone])
 
     def time(self, name: str, settings: ResolvedMember) -> None:
         """Time the member at this size, with random weights, unless that is known."""
@@ -46,20 +47,22 @@ class Costs:
         started = time.perf_counter()
         member = member_class(settings).build(name, settings, self.data, self.device, download=False)
         setup = time.perf_counter() - started
-        self.speeds.setdefault(name, {})[settings.size] = replace(member.time(self.data, self.patience), setup=setup)
+        self.speeds[name, settings.backbone][settings.size] = replace(
+            member.time(self.data, self.patience), setup=setup
+        )
 
     def seconds(self, name: str, settings: ResolvedMember) -> float:
         """For all folds, with nothing in the feature store. Building a member counts twice, for loading its weights."""
-        speed = self._speed(name, settings.size)
+        speed = self._speed(name, settings)
         return self.as_given + 2 * speed.setup + member_class(settings).cost(settings, self.data, speed)
 
     def table_bytes(self, name: str, settings: ResolvedMember) -> int:
         """The bytes of a frozen member's features."""
-        return 2 * count_rows(self.data, settings) * self._speed(name, settings.size).features
+        return 2 * count_rows(self.data, settings) * self._speed(name, settings).features
 
-    def at_least(self, settings: ResolvedMember, like: str) -> float:
-        """A low guess from the timed member `like`, which spares timing what is far out of reach."""
-        size, speed = max(self.speeds[like].items())
+    def at_least(self, settings: ResolvedMember, name: str, like: ResolvedMember) -> float:
+        """A low guess from another member that was timed, which spares timing what is far out of reach."""
+        size, speed = max(self.speeds[name, like.backbone].items())
         growth = (settings.size / size) ** 2 if self.device.is_cpu else 1  # a GPU mostly waits for pixels
         return member_class(settings).cost(settings, self.data, Speed(speed.image * growth / 2))
 
@@ -73,9 +76,10 @@ class Costs:
         list(show_views(self.data.images, tried, [Preprocessing(View(), 32)]))
         return (time.perf_counter() - started) * len(views) / TIMED_VIEWS
 
-    def _speed(self, name: str, size: int) -> Speed:
+    def _speed(self, name: str, settings: ResolvedMember) -> Speed:
         """Time grows with the area, between the timed sizes and beyond them."""
-        sizes, speeds = zip(*sorted(self.speeds[name].items()), strict=True)
+        size = settings.size
+        sizes, speeds = zip(*sorted(self.speeds[name, settings.backbone].items()), strict=True)
         areas = [0, *np.square(sizes)]
         image = np.interp(size**2, areas, [0, *(speed.image for speed in speeds)]) * max(1, size**2 / areas[-1])
         return replace(speeds[-1], image=float(image))

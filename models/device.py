@@ -80,7 +80,7 @@ class Device:
         return torch.autocast(self.target.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def place(self, module: Module) -> Module:
-        if self.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        if self.is_cpu and _uses_avx512():
             for layer in module.modules():
                 if type(layer) is nn.Linear:
                     layer.__class__ = PointwiseLinear
@@ -176,7 +176,13 @@ def quicker_devices(exact: Device) -> dict[str, Device]:
 def _quickest_dtype(target: torch.device) -> torch.dtype:
     if target.type == "cuda":  # older cards only emulate bfloat16
         return torch.bfloat16 if torch.cuda.get_device_capability(target)[0] >= 8 else torch.float16
-    return torch.bfloat16 if target.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+    has_bfloat16 = target.type == "cpu" and _uses_avx512() and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if has_bfloat16 else torch.float32
+
+
+def _uses_avx512() -> bool:
+    """A user may hold torch to less than the processor has."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 @functools.cache

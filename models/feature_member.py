@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -52,8 +52,9 @@ class FeatureMember(Member):
             raise ValueError("paired views and a curriculum need a member with `trainable` above 0")
 
     @classmethod
-    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float) -> MemberSettings:
+    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float | None) -> MemberSettings:
         """Its work is views. Under a tight budget simulated ones come first, as they can be bought one at a time."""
+        work_share = 1 if work_share is None else work_share
         settings = settings.where_auto(loss="squared", validate_flips=work_share >= 1)
         views = round(TRAIN_VIEWS * work_share)
         if views and settings.flip and settings.validate_flips:
@@ -62,7 +63,7 @@ class FeatureMember(Member):
 
     @classmethod
     def training_draws(cls, settings: ResolvedMember) -> int:
-        return settings.train_views
+        return max(settings.train_views, settings.learning_curve)
 
     @classmethod
     def cost(cls, settings: ResolvedMember, data: TrainingSet, speed: Speed) -> float:
@@ -72,12 +73,14 @@ class FeatureMember(Member):
     def time(self, data: TrainingSet, patience: float) -> Speed:
         """On simulated views, the dearest kind, and in random order, since a table's first images are often alike."""
         unvalidated = replace(data, view_images=data.view_images[:0], view_conditions=data.view_conditions[:0])
-        rows = FeatureRows(unvalidated, self.settings.model_copy(update={"train_views": TRAIN_VIEWS}))
+        rows = FeatureRows(
+            unvalidated, self.settings.model_copy(update={"train_views": TRAIN_VIEWS, "learning_curve": False})
+        )
         seeded(data.images.seed, "timing").shuffle(rows.images)
         self._make_table(rows)
 
         def extract(tick: Tick) -> None:
-            for _ in self.features.extract(len(rows), f"timing {self.name}"):
+            for _ in self.features.extract(0, len(rows), f"timing {self.name}"):
                 tick()
 
         batch = seconds_per_tick(extract, self.device, patience, warm_ups=2 if self.device.is_cuda else 0)
@@ -88,15 +91,21 @@ class FeatureMember(Member):
         started, rows, team = time.perf_counter(), FeatureRows(data, self.settings), self.device.team
         self._make_table(rows)
         table = allocate(len(rows) if team.is_rank_zero else 0, self.features.width)
-        filled = 0
-        for block in self.features.extract(team.broadcast(len(table)), f"{self.name} features"):
-            if team.is_rank_zero:
-                table[filled : filled + len(block)] = block
-            filled += len(block)
-            self.tick()
-        self.features.use(table)
+        held, filled, wanted = team.broadcast(len(table)), 0, 0
+        for wanted in self._rows_wanted(data):
+            for block in self.features.extract(filled, min(wanted, held), f"{self.name} features"):
+                if team.is_rank_zero:
+                    table[filled : filled + len(block)] = block
+                filled += len(block)
+                self.tick()
+            self.features.use(table[:filled])
+        rows.is_trainable[wanted:] = False
         self.device = replace(self.device, team=ALONE)
-        return Prepared(len(rows), len(table), self.stored.reused if self.stored else 0, time.perf_counter() - started)
+        return Prepared(wanted, filled, self.stored.reused if self.stored else 0, time.perf_counter() - started)
+
+    def _rows_wanted(self, data: TrainingSet) -> Iterator[int]:
+        """Rising numbers of rows. Those of each are in `features` before the next is asked for."""
+        yield len(self.features.rows)
 
     @property
     def stored_bytes_per_view(self) -> int:

@@ -1,7 +1,8 @@
 """The rows that a frozen member's heads train on: which square each shows, and what it is taught.
 
 First come the validation views, once for each test-time square and flip. A view that validates its own fold trains the
-others. Then come the simulated views, which MixUp blends with another image's.
+others. Then come the simulated views, which MixUp blends with another image's. They come in rounds of one for each
+image. Under a learning curve, each round starts with the same sample of the images.
 """
 
 import numpy as np
@@ -13,9 +14,17 @@ from models.dataset import TrainingSet
 from models.pixels import Preprocessing
 from models.settings import ResolvedMember
 
+LARGEST_SAMPLE = 300
+
 
 def count_rows(data: TrainingSet, settings: ResolvedMember) -> int:
-    return len(data.view_images) * settings.showings + len(data.images) * settings.train_views
+    """At most: a learning curve may stop sooner."""
+    simulated = max(len(data.images) * settings.train_views, _sample_size(data, settings))
+    return len(data.view_images) * settings.showings + simulated
+
+
+def _sample_size(data: TrainingSet, settings: ResolvedMember) -> int:
+    return min(len(data.images) // 3, LARGEST_SAMPLE) if settings.learning_curve else 0
 
 
 class FeatureRows:
@@ -26,7 +35,9 @@ class FeatureRows:
         self.settings = settings
         conditions = np.repeat(data.view_conditions, settings.showings)
         self.first_simulated = len(conditions)
-        simulated = np.tile(np.arange(len(data.images)), settings.train_views)
+        self.order = self._shuffle(draw=0)[0] if settings.learning_curve else np.arange(len(data.images))
+        self.sample = self.order[: _sample_size(data, settings)]
+        simulated = np.resize(self.order, count_rows(data, settings) - self.first_simulated)
         self.images = np.concatenate([np.repeat(data.view_images, settings.showings), simulated])
 
         self.partners = self.images.copy()
@@ -40,6 +51,14 @@ class FeatureRows:
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def end_of_round(self, rounds: int) -> int:
+        """The number of rows once every image has this many simulated views."""
+        return self.first_simulated + rounds * len(self.order)
+
+    def end_of_sample(self, rounds: int) -> int:
+        """And once the sample has one more, if the settings allow that."""
+        return min(len(self), self.end_of_round(rounds) + len(self.sample))
 
     def within(self, images: np.ndarray) -> np.ndarray:
         """From a mask of images, a mask of the trainable rows that show no other. A blend needs both its parents."""
@@ -92,11 +111,20 @@ class FeatureRows:
 
         So one more image changes only one other's blend, and the rest are found in the feature store.
         """
+        for draw, start in enumerate(range(self.first_simulated, len(self), len(self.order))):
+            rows = slice(start, start + len(self.order))
+            shuffle, shares = self._shuffle(draw)
+            partners = np.empty_like(shuffle)
+            if self.settings.learning_curve:  # the sample blends within itself, and so leaves the others to judge it
+                partners[self.order] = np.roll(self.order, draw + 1)
+            else:
+                partners[shuffle] = np.roll(shuffle, 1)
+            self.partners[rows] = partners[self.images[rows]]
+            self.shares[rows] = np.maximum(shares, 1 - shares)[self.images[rows]]
+
+    def _shuffle(self, draw: int) -> tuple[np.ndarray, np.ndarray]:
+        """An order of the images, and each image's share of its blend."""
         images, alpha = self.data.images, self.settings.mixup
-        for draw in range(self.settings.train_views):
-            rngs = (images.rng("mixup", image, draw) for image in range(len(images)))
-            places, shares = np.array([(rng.random(), rng.beta(alpha, alpha)) for rng in rngs]).T
-            shuffle = np.argsort(places, kind="stable")
-            rows = self.first_simulated + draw * len(images) + shuffle
-            self.partners[rows] = np.roll(shuffle, 1)
-            self.shares[rows] = np.maximum(shares, 1 - shares)[shuffle]
+        rngs = (images.rng("mixup", image, draw) for image in range(len(images)))
+        places, shares = np.array([(rng.random(), rng.beta(alpha, alpha) if alpha else 1) for rng in rngs]).T
+        return np.argsort(places, kind="stable"), shares

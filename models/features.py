@@ -24,12 +24,12 @@ class FeatureTable:
         self.device = device
         self.use(np.empty((0, width), np.float16))
 
-    def extract(self, stop: int, title: str) -> Iterator[np.ndarray]:
-        """The rows before `stop`, in blocks. The ranks of a team take turns at them, and all get every block."""
-        team, batches = self.device.team, self._batches(stop)
+    def extract(self, start: int, stop: int, title: str) -> Iterator[np.ndarray]:
+        """These rows, in blocks. The ranks of a team take turns at them, and all get every block."""
+        team, batches = self.device.team, self._batches(start, stop)
         own_batches = batches[team.rank :: team.size]
         own_squares = prepare(self.rows.squares_from, own_batches, self.device.batches_ahead, self.rows.data.side)
-        with progress.step(title, stop) as step:
+        with progress.step(title, stop - start) as step:
             for turn in in_batches(batches, team.size):
                 squares = [square for view in next(own_squares, []) for square in view]
                 blocks = team.gather(self.embed(squares) if squares else np.empty(0))
@@ -55,9 +55,9 @@ class FeatureTable:
         features[~is_held] = self.embed([squares[0] for squares in views])
         return self.device.upload(features).float()
 
-    def _batches(self, stop: int) -> list[Sequence[int]]:
+    def _batches(self, start: int, stop: int) -> list[Sequence[int]]:
         """Each lists the first row of some views. A validation view is degraded once for all its rows."""
         showings, first_simulated = self.rows.settings.showings, self.rows.first_simulated
         size = self.device.batch_size(self.rows.settings.size)
-        validation = in_batches(range(0, min(first_simulated, stop), showings), max(1, size // showings))
-        return validation + in_batches(range(first_simulated, stop), size)
+        validation = in_batches(range(start, min(first_simulated, stop), showings), max(1, size // showings))
+        return validation + in_batches(range(max(start, first_simulated), stop), size)

@@ -103,8 +103,8 @@ class Member(ABC):
 
     @classmethod
     @abstractmethod
-    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float) -> MemberSettings:
-        """With the `auto` keys of its training settled."""
+    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float | None) -> MemberSettings:
+        """With the `auto` keys of its training settled. Only a budget gives a `work_share`."""
 
     @classmethod
     @abstractmethod

@@ -9,7 +9,7 @@ from augment.views import View
 
 Auto = Literal["auto"]
 # Resolving fills these in and the run keeps them. A recipe cannot set them.
-DERIVED_KEYS = "backbone_config", "own_embedding"
+DERIVED_KEYS = "backbone_config", "own_embedding", "learning_curve"
 GRADIENT_KEYS = (
     "hidden",
     "dropout",
@@ -57,6 +57,7 @@ class MemberSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     backbone: str
+    smaller_backbone: str = ""
     kind: str = "auto"
     pretrained: bool = True
     weights: str = ""
@@ -108,6 +109,8 @@ class MemberSettings(BaseModel):
     backbone_config: str = ""
     # Whether `pooling = "last"` ends in the backbone's final norm and pool. Members of format-3 runs have neither.
     own_embedding: bool = False
+    # Whether `train_views` is only the most that a ridge head takes.
+    learning_curve: bool = False
 
     def where_auto(self, **values: object) -> Self:
         """With these values for the keys that are still `auto`."""

@@ -101,6 +101,8 @@ def _estimate(estimate: "Estimate") -> str:
 def _settings(settings: "ResolvedMember") -> str:
     mode = {0: "frozen", "all": "fine-tuned"}.get(settings.trainable, f"trainable depth {settings.trainable}")
     work = f"epochs {settings.epochs}" if settings.trainable else f"simulated views {settings.train_views}"
+    if settings.learning_curve:
+        work = "simulated views while they pay" if settings.train_views else "simulated views of a sample"
     text = f"{settings.backbone} at {settings.size} px, {mode}, {work}"
     return text if settings.pretrained else f"{text}, random weights"
 

@@ -141,6 +141,7 @@ def check_recipe(layer: RecipeTable, source: object) -> Recipe:
         )
         for member in upgraded.members.values():
             check_name(member.backbone)
+            check_name(member.smaller_backbone or member.backbone)
             member_class(member)
             if derived := member.model_fields_set.intersection(DERIVED_KEYS):
                 raise ValueError(f"unknown recipe key {min(derived)!r}; see docs/recipes.md")
@@ -218,4 +219,6 @@ def _merge(base: RecipeTable, layer: RecipeTable) -> RecipeTable:
     def both_tables(key: str) -> bool:
         return isinstance(base.get(key), dict) and isinstance(layer[key], dict)
 
+    if "backbone" in layer:  # a budget must not swap the backbone that was chosen over the base's
+        base = {key: value for key, value in base.items() if key != "smaller_backbone"}
     return base | {key: _merge(base[key], layer[key]) if both_tables(key) else layer[key] for key in layer}

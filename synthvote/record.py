@@ -20,9 +20,15 @@ SecondFolds = Literal["unseen", "seen", "unknown"] | None
 TunedFor = Literal["training", "new_sources", "validation"]
 # What seeds an image's views. All members of a run must agree on it, or their out-of-fold logits would not line up.
 ViewsFollow = Literal["pixels", "rows"]
-# How the members of built-in recipes have changed since format 3: those of `default`, and that of `frozen-clip`.
-DROPPED_SINCE_3 = {"validate_flips": False, "mixup": 0}
-ADDED_SINCE_3 = {"train_views": 4}
+Change = tuple[str, object, object]
+# How the members of built-in recipes have changed, as (key, old value, new value). None is a key that is left out.
+CHANGED_IN_4: list[Change] = [("validate_flips", False, None), ("mixup", 0, None), ("train_views", None, 4)]
+# Each list counts only if its first change was made, so that a user's own change to one key is still refused.
+CHANGED_IN_5: list[list[Change]] = [
+    [("smaller_backbone", None, "convnext_atto.d2_in1k")],
+    [("smaller_backbone", None, "vit_small_patch14_dinov2.lvd142m"), ("depth", 9, 11), ("flip", None, False)],
+    [("train_views", 3, None), ("mixup", 0, None)],
+]
 
 
 class DataRecord(BaseModel):
@@ -81,9 +87,11 @@ class RunRecord(BaseModel):
     def was_asked_as(self, name: str, table: RecipeTable) -> bool:
         """Whether the member was asked for with these keys. Naming a built-in recipe again must resume any run."""
         before = self.asked["members"][name]
-        if self.views_follow == "rows" and (before == DROPPED_SINCE_3 | table or ADDED_SINCE_3 | before == table):
-            return True
-        return before == table
+        pairs = ((key, before.get(key), table.get(key)) for key in before | table)
+        changes = [(key, old, new) for key, old, new in pairs if old != new]
+        known = [*CHANGED_IN_4] if self.views_follow == "rows" else []
+        known += [change for together in CHANGED_IN_5 if together[0] in changes for change in together]
+        return all(change in known for change in changes)
 
     def as_json(self) -> dict[str, Any]:
         """Without the entries that do not apply to this run."""

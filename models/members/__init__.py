@@ -22,12 +22,21 @@ def member_class(settings: MemberSettings) -> type[Member]:
 
 
 def resolve(
-    settings: MemberSettings, images: int, side: int, detection: bool, size_share: float = 1, work_share: float = 1
+    settings: MemberSettings,
+    images: int,
+    side: int,
+    detection: bool,
+    size_share: float = 1,
+    work_share: float | None = None,
+    smaller: bool = False,
 ) -> ResolvedMember:
     """Replace each `auto`, for a set of this many images of about this side.
 
-    A budget gives shares of the usual size and of the usual work. Each kind has its own measure of work.
+    A budget gives shares of the usual size and work, and may ask for the `smaller` backbone. Each kind has its own
+    measure of work.
     """
+    if smaller and settings.smaller_backbone and not settings.weights:
+        settings = settings.model_copy(update={"backbone": settings.smaller_backbone})
     chosen = dict(member_class(settings).resolve_work(settings, images, work_share))
     chosen["kind"] = _kind(settings)
     chosen["backbone_config"] = read_config(settings.backbone)

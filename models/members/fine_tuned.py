@@ -34,8 +34,9 @@ class FineTunedMember(Member):
             raise ValueError("a fine-tuned member needs `trainable` above 0")
 
     @classmethod
-    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float) -> MemberSettings:
+    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float | None) -> MemberSettings:
         """Its work is epochs."""
+        work_share = 1 if work_share is None else work_share
         settings = settings.where_auto(**USUAL, train_views=0)
         settings = settings.where_auto(epochs=max(1, round(work_share * enough_epochs(EPOCHS, images, settings))))
         return settings.model_copy(update={"frozen_epochs": min(settings.frozen_epochs, int(settings.epochs) - 1)})

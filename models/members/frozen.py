@@ -29,7 +29,7 @@ class FrozenMember(FeatureMember):
             raise ValueError("`penalty` is for a ridge head; one that trains by AdamW has `head_decay`")
 
     @classmethod
-    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float) -> MemberSettings:
+    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float | None) -> MemberSettings:
         settings = super().resolve_work(settings, images, work_share).where_auto(batch_size=128, head_decay=10.0)
         return settings.where_auto(epochs=enough_epochs(EPOCHS, images * (2 + int(settings.train_views)), settings))
 

@@ -1,6 +1,7 @@
 """A frozen member whose linear heads are solved, not trained: all folds at once, each with a penalty of its own."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Self
 
@@ -12,7 +13,8 @@ from folds import progress
 from models.dataset import Split, TrainingSet
 from models.detector import Top
 from models.device import Device
-from models.feature_member import FeatureMember
+from models.feature_member import TRAIN_VIEWS, FeatureMember
+from models.learning_curve import LearningCurve
 from models.prompts import prompt_direction
 from models.ridge import PENALTIES, VARIANCE_FLOOR, FoldWeights, Head, Trial, block_width, solve_ridge
 from models.settings import MemberSettings, ResolvedMember
@@ -55,9 +57,41 @@ class RidgeMember(FeatureMember):
             raise ValueError('`prompts` needs the whole embedding: pooling = "last" or "both", and depth = "all"')
 
     @classmethod
-    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float) -> MemberSettings:
-        """AdamW's keys get values that nothing reads."""
-        return super().resolve_work(settings, images, work_share).where_auto(epochs=1, batch_size=1, head_decay=0)
+    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float | None) -> MemberSettings:
+        """A budget must set time aside for every view that the curve may ask for, so it allows them only to fill it.
+
+        AdamW's keys get values that nothing reads.
+        """
+        has_curve = settings.train_views == "auto" and work_share != 0
+        most_views = TRAIN_VIEWS if work_share is None else max(0, round(2 * (work_share - 1)))
+        settings = settings.where_auto(loss="squared", validate_flips=False, train_views=most_views)
+        return settings.where_auto(epochs=1, batch_size=1, head_decay=0).model_copy(
+            update={"learning_curve": has_curve}
+        )
+
+    @functools.cached_property
+    def _rows_taken(self) -> dict[tuple[Split, int], int]:
+        """For each fold whose learning curve flattened, how many of the first rows it trains on."""
+        return {}
+
+    def _rows_wanted(self, data: TrainingSet) -> Iterator[int]:
+        """Each fold follows a curve of its own training rows. Views are made while any of them still rises."""
+        rows, team = self.features.rows, self.device.team
+        if not self.settings.learning_curve:
+            yield len(rows)
+            return
+        rising = [(split, fold) for split in self.splits_taken(self.settings, data) for fold in range(len(split))]
+        for draw in itertools.count():
+            yield (wanted := rows.end_of_sample(draw))
+            if wanted == len(rows):
+                return
+            if team.is_rank_zero:
+                curve = LearningCurve(self.features, draw)
+                flat = [(split, fold) for split, fold in rising if not curve.still_rises(split.trained[fold])]
+                self._rows_taken.update(dict.fromkeys(flat, wanted))
+                rising = [each for each in rising if each not in flat]
+            if not team.broadcast(bool(rising)):
+                return
 
     @functools.cached_property
     def _heads_by_split(self) -> dict[Split, list[Head]]:
@@ -96,7 +130,8 @@ class RidgeMember(FeatureMember):
         smoothed = smooth_labels(targets, rows.smoothing()).astype(np.float32)
 
         def weights_of(fold: int) -> FoldWeights:
-            trained = _even_classes(targets, weights * rows.within(split.trained[fold]))
+            is_taken = np.arange(len(rows)) < self._rows_taken.get((split, fold), len(rows))
+            trained = _even_classes(targets, weights * (rows.within(split.trained[fold]) & is_taken))
             trials = []
             for images in _trial_images(data, split.trained[fold], fold):
                 inner, judging = upload([trained * rows.within(mask) for mask in images])

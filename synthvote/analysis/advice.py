@@ -55,4 +55,5 @@ def advice(
     width = score.interval[1] - score.interval[0]
     if width > NOTABLE:
         yield f"The interval is {width:.3f} wide, so judge changes with `synthvote compare`, not by the score alone."
-    yield "With more time, `synthvote run --budget` adds the members that pay most."
+    if record.recipe.upgrades.keys() - record.recipe.members.keys():
+        yield "With more time, `synthvote run --budget` adds the members that pay most."

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from models.costs import Costs
+from models.feature_rows import count_rows
 from models.members import resolve
 from models.settings import MemberSettings
 from synthvote.budget.clock import Clock
-from synthvote.budget.fitting import MOST_WORK, Fitter, Members, Resolve, Shares
+from synthvote.budget.fitting import MOST_WORK, Cut, Fitter, Members, Resolve
 from synthvote.console import duration, show_plan
 from synthvote.machine import feature_room, free_memory
 from synthvote.settings import RecipeTable, ResolvedRecipe
@@ -51,7 +52,7 @@ class Spender:
         facts = len(dataset.rows), self.plan.side, dataset.classes.detection
         return functools.cache(functools.partial(resolve, MemberSettings(**layer), *facts))
 
-    def fit(self, layers: Mapping[str, RecipeTable], leanest: Shares, more_to_buy: bool, share: float = 1) -> Members:
+    def fit(self, layers: Mapping[str, RecipeTable], leanest: Cut, more_to_buy: bool, share: float = 1) -> Members:
         """So as to fill the budget. But if their usual settings leave time for an upgrade: those, within `share`."""
         members, budget = {name: self.resolver(layer) for name, layer in layers.items()}, self.clock.budget
         if more_to_buy:
@@ -88,7 +89,9 @@ class Spender:
         later = [other for other in self.ledger.planned if other != name and not self._is_finished(other)]
         training.train(folds, [self.plan.members[other] for other in later])
         # Features from the store take no time, and say nothing of how long the next member will take.
-        is_typical = is_new and training.prepared.reused <= training.prepared.rows * MOST_REUSED
+        # Nor does a member whose learning curve stopped short of the views that were planned for it.
+        rows, reused = training.prepared.rows, training.prepared.reused
+        is_typical = is_new and reused <= rows * MOST_REUSED and rows in (0, count_rows(self.job.data, settings))
         if is_typical and self.fitter.costs.knows(name, settings):
             self.estimated += self.fitter.costs.seconds(name, settings)
             self.taken += self.clock.spent - started

@@ -6,6 +6,7 @@ and a fold is scored with an upgrade only if the other folds chose it too.
 
 import copy
 import functools
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ import torch
 from ensemble.tuning import OutOfFold, likeliest_vote
 from folds.messages import first_sentence
 from submissions.metrics import Metric, find_metric
-from synthvote.budget.fitting import USEFUL_SIZE, Shares
+from synthvote.budget.fitting import USEFUL
 from synthvote.budget.spender import Spender
 from synthvote.console import say
 from synthvote.recipe import upgrade_layer
@@ -23,8 +24,6 @@ from synthvote.voting.tuned import complete_members
 from synthvote.voting.validation import out_of_fold
 from synthvote.weights import download
 
-# Below this an upgrade would hardly differ from the member that it builds on.
-LEANEST_UPGRADE: Shares = {"size_share": USEFUL_SIZE, "work_share": 0.25}
 # So that a member which the vote ignores is still built on in the end.
 LEAST_WEIGHT = 0.02
 # With less than this share of the budget left, timing the upgrades would take most of it.
@@ -36,27 +35,33 @@ SETBACKS = OSError, ValueError, torch.OutOfMemoryError
 
 @dataclass(frozen=True)
 class Market:
-    """`seconds` has the training time of each member of `rows`; `parents` has each upgrade's `after`."""
+    """`seconds` has the training time of each member of `rows`; `parents` has each upgrade's `after`.
+
+    `cost` gives the seconds that an untrained upgrade would take, or infinity if it does not fit.
+    """
 
     rows: OutOfFold
     metric: Metric
     seconds: Mapping[str, float]
     parents: Mapping[str, str]
-    affordable: Callable[[str], bool]
+    cost: Callable[[str], float]
 
     def choose(self, taken: Collection[str], without_fold: int | None = None) -> str | None:
-        """The first affordable upgrade of the line that has the most weight in the vote for the time spent on it."""
+        """The upgrade with the most expected gain for its own cost.
+
+        An upgrade improves on the line of members that it builds on, so its gain goes with their weight in the vote.
+        """
         known = np.array([name in taken for name in self.seconds])
         vote = likeliest_vote(self.rows[self.rows.fold != without_fold], self.metric, known)
         weights = {name: weight for name, weight in zip(self.seconds, vote.weights, strict=True) if name in taken}
 
         def worth(upgrade: str) -> float:
             line = self._line(self.parents[upgrade], weights)
-            return (LEAST_WEIGHT + sum(weights[name] for name in line)) / sum(self.seconds[name] for name in line)
+            cost = self.seconds[upgrade] if upgrade in self.seconds else self.cost(upgrade)
+            return (LEAST_WEIGHT + sum(weights[name] for name in line)) / cost
 
         offers = [name for name, parent in self.parents.items() if parent in weights and name not in taken]
-        ranked = sorted(offers, key=worth, reverse=True)
-        return next((name for name in ranked if name in self.seconds or self.affordable(name)), None)
+        return max((name for name in offers if worth(name) > 0), key=worth, default=None)
 
     def _line(self, member: str, among: Collection[str]) -> list[str]:
         """A member and the upgrades that build on it."""
@@ -70,7 +75,7 @@ def open_upgrades(spender: Spender) -> list[str]:
 
     def adds_something(name: str) -> bool:
         parent = plan.recipe.upgrades[name]["after"]
-        own, before = (spender.resolver(upgrade_layer(asked, each))() for each in (name, parent))
+        own, before = (spender.resolver(upgrade_layer(asked, each))(work_share=1) for each in (name, parent))
         before = plan.members.get(parent, before)
         crops_show_all = own.view.fit == "crop" and own.size >= plan.side
         return not crops_show_all and own.model_dump(exclude=SIZE_RULE) != before.model_dump(exclude=SIZE_RULE)
@@ -104,7 +109,7 @@ def _market(spender: Spender, offered: list[str]) -> Market:
         find_metric(recipe.metric, views=recipe.views),
         {name: run.training_seconds(name) for name in trained},
         {name: upgrade["after"] for name, upgrade in recipe.upgrades.items() if name in [*offered, *trained]},
-        functools.cache(functools.partial(_affordable, spender)),
+        functools.cache(functools.partial(_cost, spender)),
     )
 
 
@@ -119,7 +124,7 @@ def _buy(spender: Spender, market: Market, name: str, more_to_buy: bool) -> None
         earned = ledger.earned.setdefault(str(fold), [])
         earned += filter(None, [market.choose(given + earned, without_fold=fold)])
     ledger.bought.append(name)
-    spender.adopt(f"Upgrade of {market.parents[name]}", spender.fit(asked, LEANEST_UPGRADE, more_to_buy), asked)
+    spender.adopt(f"Upgrade of {market.parents[name]}", spender.fit(asked, USEFUL, more_to_buy), asked)
     spender.train(name, stop_when_late=True)
 
 
@@ -140,16 +145,19 @@ def _attempt(spender: Spender, name: str, work: Callable[[], None]) -> bool:
     return True
 
 
-def _affordable(spender: Spender, name: str) -> bool:
+def _cost(spender: Spender, name: str) -> float:
+    """At its usual settings. It is affordable if its least useful ones fit."""
     plan, costs = spender.plan, spender.fitter.costs
     parent = plan.recipe.upgrades[name]["after"]
-    leanest = spender.resolver(upgrade_layer(plan.record.asked, name))(**LEANEST_UPGRADE)
+    resolve = spender.resolver(upgrade_layer(plan.record.asked, name))
+    leanest = resolve(**vars(USEFUL))
     try:
         costs.time(parent, plan.members[parent])
-        if costs.at_least(leanest, like=parent) > spender.left():
-            return False
+        if costs.at_least(leanest, parent, plan.members[parent]) > spender.left():
+            return math.inf
         costs.time(name, leanest)
     except SETBACKS as error:
         say(f"{name} is passed over: {first_sentence(error)}")
-        return False
-    return spender.fitter.seconds({name: leanest}) <= spender.left()
+        return math.inf
+    fits = spender.fitter.seconds({name: leanest}) <= spender.left()
+    return spender.fitter.seconds({name: resolve(work_share=1)}) if fits else math.inf

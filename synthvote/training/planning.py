@@ -23,7 +23,7 @@ from synthvote.training.folding import as_csv
 from synthvote.training.recording import create_run, extend_run
 from synthvote.training.request import Request, read_inputs
 
-NEWER_DEFAULTS = ("penalty", "auto"), ("from_depth", 1), ("prompts", False)
+NEWER_DEFAULTS = ("penalty", "auto"), ("from_depth", 1), ("prompts", False), ("smaller_backbone", "")
 
 
 @dataclass(frozen=True)

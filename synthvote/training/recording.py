@@ -32,8 +32,8 @@ from synthvote.training.folding import as_csv, extra_split_name, fold_table
 from synthvote.training.request import Inputs, Request
 
 LIBRARIES = ("numpy", "onnxruntime", "opencv-python-headless", "optuna", "pillow", "timm", "torch")
-# About this many degraded views make the validation score's noise that of the images, not of the views.
-ENOUGH_VIEWS = 3000
+# A small set gets several degraded views of each image, so that every condition is trained on and measured.
+ENOUGH_VIEWS = 600
 MOST_AUTO_VIEWS = 4
 # A recipe that degrades only a share of the images still gets about this many degraded views.
 FEWEST_VIEWS = 200
@@ -61,6 +61,7 @@ class Kept:
     """What a record takes over from the one before it."""
 
     members: dict[str, ResolvedMember] = field(default_factory=dict)
+    validation_views: float | None = None
     budget: Ledger | None = None
 
 
@@ -112,7 +113,7 @@ def extend_run(run: RunFolder, inputs: Inputs, earlier: RunRecord, request: Requ
 def _record(inputs: Inputs, basis: Basis, kept: Kept) -> RunRecord:
     dataset = inputs.dataset
     return RunRecord(
-        recipe=_resolve(inputs, basis.equaliser.side or dataset.side, kept.members),
+        recipe=_resolve(inputs, basis.equaliser.side or dataset.side, kept),
         asked=inputs.asked,
         classes=dataset.classes,
         data=_data_record(inputs),
@@ -127,16 +128,17 @@ def _record(inputs: Inputs, basis: Basis, kept: Kept) -> RunRecord:
     )
 
 
-def _resolve(inputs: Inputs, side: int, settled: dict[str, ResolvedMember]) -> ResolvedRecipe:
-    """Replace each `auto`, for images of this side, except in the members that are `settled`."""
+def _resolve(inputs: Inputs, side: int, kept: Kept) -> ResolvedRecipe:
+    """Replace each `auto`, for images of this side, except in what is `kept`."""
     recipe, images, detection = inputs.recipe, len(inputs.dataset.rows), inputs.dataset.classes.detection
     suite, views, validated = inputs.suite, recipe.validation_views, len(inputs.dataset.only(VALIDATED).rows)
     if views == "auto":
-        views = min(math.ceil(ENOUGH_VIEWS / validated), MOST_AUTO_VIEWS)
+        views = kept.validation_views or min(math.ceil(ENOUGH_VIEWS / validated), MOST_AUTO_VIEWS)
     elif views < 1:
         views = min(1, max(views, FEWEST_VIEWS / validated))
     members = {
-        name: settled.get(name) or resolve(member, images, side, detection) for name, member in recipe.members.items()
+        name: kept.members.get(name) or resolve(member, images, side, detection)
+        for name, member in recipe.members.items()
     }
     resolved = {
         "validation": suite,
@@ -153,7 +155,8 @@ def _kept_from(earlier: RunRecord, inputs: Inputs, trained: list[str]) -> Kept:
     unchanged = [name for name in [*trained, *ledger.planned] if earlier.was_asked_as(name, asked[name])]
     ledger.planned = {name: seconds for name, seconds in ledger.planned.items() if name in unchanged}
     members = {name: ResolvedMember.model_validate(earlier.recipe.members[name]) for name in unchanged}
-    return Kept(members, ledger if earlier.budget else None)
+    views = earlier.recipe.validation_views if earlier.asked.get("validation_views", "auto") == "auto" else None
+    return Kept(members, views, ledger if earlier.budget else None)
 
 
 def _data_record(inputs: Inputs) -> DataRecord:

@@ -18,7 +18,9 @@ def expect_work(work: Iterable[tuple[Member, list[int]]], data: TrainingSet, tes
     for member, folds in work:
         settings, one_pass = member.settings, member.time_one_pass()
         if member.folds_share_work:
-            parts[member.name] = progress.Part(member.cost(settings, data, Speed(one_pass)))
+            # Most learning curves are flat from the start.
+            likely = settings.model_copy(update={"train_views": 0}) if settings.learning_curve else settings
+            parts[member.name] = progress.Part(member.cost(likely, data, Speed(one_pass)))
         else:
             seconds = member.cost(settings, data, Speed(STEP_PASSES * one_pass)) * len(folds) / data.folds
             parts[member.name] = progress.Part(seconds, steps=len(folds) * len(member.splits_taken(settings, data)))

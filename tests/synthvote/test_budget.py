@@ -2,6 +2,7 @@
 
 import errno
 import json
+import math
 import re
 from dataclasses import dataclass, field
 
@@ -72,7 +73,7 @@ def machine(monkeypatch, tmp_path):
     machine, train_member = Machine(), MemberTraining.train
 
     def time(costs, name, settings):
-        costs.speeds.setdefault(name, {})[settings.size] = speed_of(settings)
+        costs.speeds[name, settings.backbone][settings.size] = speed_of(settings)
 
     def train(training, *rest, **options):
         member = training.member
@@ -124,6 +125,20 @@ def test_a_key_that_the_user_set_is_never_cut(cli, command, machine, tmp_path):
     members = saved(tmp_path)["recipe"]["members"]
     assert members["vit"]["size"] == 64 and {member["train_views"] for member in members.values()} == {1}
     assert members["convnext"]["size"] < 64
+
+
+@pytest.mark.parametrize(
+    ("seconds", "own_choice", "backbone"),
+    [(130, [], "test_resnet"), (400, [], "test_vit"), (130, ["--set", "members.vit.backbone=test_vit"], "test_vit")],
+)
+def test_a_tight_budget_takes_the_smaller_backbone_at_a_useful_size(
+    cli, command, machine, tmp_path, seconds, own_choice, backbone
+):
+    (tmp_path / "recipe.toml").write_text(RECIPE.replace("depth = 2", 'depth = 2\nsmaller_backbone = "test_resnet"'))
+    cli(*command, "--budget", f"{seconds}s", *own_choice)
+    vit = saved(tmp_path)["recipe"]["members"]["vit"]
+    assert vit["backbone"] == backbone and (own_choice or vit["size"] >= 48)
+    assert "already trained" in cli(*command, *own_choice).out
 
 
 def test_an_upgrade_that_would_repeat_its_parent_is_not_bought(cli, command, machine):
@@ -263,20 +278,21 @@ def test_a_fold_that_alone_chose_an_upgrade_is_scored_without_it(cli, command, m
     assert barred["members"]["sharp"]["weight"] > 0
 
 
-def market_of(skills_by_fold, seconds=(1, 1), affordable=lambda name: True):
+def market_of(skills_by_fold, seconds=(1, 1), cost=lambda name: 1):
     rng = np.random.default_rng(0)
     truth, fold = rng.integers(2, size=900), np.arange(900) % 3
     logits = rng.normal(size=(2, 900, 2)) + np.array(skills_by_fold)[:, fold, None] * np.eye(2)[truth]
     rows = OutOfFold(logits, truth, np.ones(900, int), np.arange(900), fold)
     parents = {"a+": "a", "a++": "a+", "b+": "b"}
-    return Market(rows, find_metric("auc"), dict(zip("ab", seconds, strict=True)), parents, affordable)
+    return Market(rows, find_metric("auc"), dict(zip("ab", seconds, strict=True)), parents, cost)
 
 
 def test_time_goes_where_out_of_fold_scores_say_that_it_pays():
     assert market_of([[2] * 3, [1] * 3]).choose("ab") == "a+"
     assert market_of([[1] * 3, [2] * 3]).choose("ab") == "b+"
-    assert market_of([[2] * 3, [1] * 3], seconds=(1000, 1)).choose("ab") == "b+"
-    assert market_of([[2] * 3, [1] * 3], affordable=lambda name: name != "a+").choose("ab") == "b+"
+    assert market_of([[2] * 3, [1] * 3], seconds=(1000, 1)).choose("ab") == "a+"
+    assert market_of([[2] * 3, [1] * 3], cost={"a+": 1000, "b+": 1}.get).choose("ab") == "b+"
+    assert market_of([[2] * 3, [1] * 3], cost=lambda name: math.inf).choose("ab") is None
 
 
 def test_a_choice_can_be_made_without_a_folds_rows():

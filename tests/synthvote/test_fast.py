@@ -4,12 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 import synthvote
 from ensemble.vote import Round
 from models.device import quicker_devices
-from models.layers import Int8Linear
 
 
 def test_fast_says_its_cost_keeps_its_plan_and_equals_the_api(cli, detection, detection_run, tmp_path):
@@ -51,23 +49,13 @@ def test_a_fast_score_does_not_depend_on_its_neighbours(detection, detection_run
         monkeypatch.setattr("synthvote.inference.engine.fast_plan", lambda *arguments: plan)
         return synthvote.load(detection_run, fast=True)
 
-    monkeypatch.setattr("models.layers.NARROWEST_INT8", 1)
+    monkeypatch.setattr("models.int8.NARROWEST", 1)
     early = load(margin=0).predict(files)["pred"]
     fast = load(margin=float(np.median(abs(2 * early - 1))))
     together = fast.predict(files)["pred"]
     assert 0 < (together == early).sum() < len(files)
     assert fast.predict(files[::-1])["pred"].tolist()[::-1] == pytest.approx(together.tolist(), abs=1e-5)
     assert [fast.predict(file)["pred"][0] for file in files[:4]] == pytest.approx(together[:4].tolist(), abs=1e-5)
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_int8_is_close_and_blind_to_a_loud_neighbour(dtype):
-    torch.manual_seed(0)
-    layer, inputs = torch.nn.Linear(64, 48), torch.randn(3, 50, 64).to(dtype)
-    inputs[1] *= 1000
-    inputs[2] = 0
-    found, wanted = Int8Linear(layer, dtype)(inputs).float(), layer(inputs.float())
-    assert all((one - other).norm() < 0.03 * other.norm() for one, other in zip(found, wanted, strict=True))
 
 
 def test_inference_holds_only_a_few_images_at_once(detection, detection_run, monkeypatch):

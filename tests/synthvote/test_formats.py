@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from synthvote.recipe import read_recipe
 from synthvote.record import FORMAT, migrate
 from synthvote.run_folder import RunFolder
 from synthvote.tensor_files import read_tensors, write_tensors
@@ -113,3 +114,30 @@ def test_a_released_run_of_default_resumes_when_that_recipe_is_named_again(cli, 
             record[part]["members"][name] |= {"validate_flips": False, "mixup": 0}
     (run / "run.json").write_text(json.dumps(record))
     assert "to train" not in cli("train", FORMAT_3 / "images", "--run", run, "--recipe", recipe).out
+
+
+@pytest.mark.parametrize(
+    ("recipe", "name", "released_keys"),
+    [
+        ("default", "vit", {"max_size": 160, "backbone": "vit_base_patch14_dinov2.lvd142m", "depth": 9}),
+        ("default", "convnext", {"max_size": 160, "backbone": "convnext_tiny.fb_in22k_ft_in1k", "depth": 3}),
+        (
+            "quick",
+            "convnext",
+            {"max_size": 128, "backbone": "convnext_atto.d2_in1k", "depth": 3, "train_views": 3, "mixup": 0},
+        ),
+    ],
+)
+def test_a_released_member_is_that_of_todays_recipe_but_not_of_a_users_change(recipe, name, released_keys):
+    record = RunFolder(FORMAT_3.with_name("4") / "run").record().updated(asked={"members": {name: released_keys}})
+    assert record.was_asked_as(name, read_recipe(recipe)["members"][name])
+    assert not record.was_asked_as(name, released_keys | {"depth": 11})
+    assert not record.was_asked_as(name, released_keys | {"flip": False})
+
+
+def test_a_run_keeps_the_number_of_validation_views_that_it_began_with(cli, detection, tiny, tmp_path, monkeypatch):
+    command = "train", detection, "--run", tmp_path / "run", "--recipe", tiny, "--set", "validation_views=auto"
+    cli(*command, "--backbone", "convnext", "--fold", 0)
+    monkeypatch.setattr("synthvote.training.recording.ENOUGH_VIEWS", 1)
+    cli(*command, "--backbone", "convnext", "--fold", 1)
+    assert read(tmp_path / "run/run.json")["recipe"]["validation_views"] == 4

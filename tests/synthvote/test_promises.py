@@ -50,7 +50,7 @@ def test_three_families_vote(recipe):
 
 @each_recipe
 @pytest.mark.parametrize(
-    "without", [{"mixup": 0}, {"label_smoothing": 0}, {"simulator.probability": 0}, {"validate_flips": False}], ids=str
+    "without", [{"mixup": 0}, {"label_smoothing": 0}, {"simulator.probability": 0}, {"flip": False}], ids=str
 )
 def test_each_ingredient_changes_more_than_the_logits_scale(train, recipe, without):
     usual, other = (found / np.linalg.norm(found) for found in map(logits, [train(recipe), train(recipe, **without)]))
@@ -63,7 +63,7 @@ def test_out_of_fold_logits_are_averaged_over_flips(train, recipe):
     from models.pixels import Images
     from synthvote.weights import load_member
 
-    run = train(recipe, precision="float32")
+    run = train(recipe, precision="float32", validate_flips=True)
     record, saved = run.record(), run.out_of_fold("convnext", 0)
     member = load_member(run, record, "convnext", choose_device("cpu", training=False))
     images, clean = Images(run.image_files(record), 0), saved["condition"] == "clean"
