@@ -1,5 +1,6 @@
 """One line of progress for a whole command: the step that it is at, and the time left for all of it."""
 
+import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -91,7 +92,7 @@ _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
 def _line() -> tqdm:
-    return tqdm(bar_format="[{elapsed}] {desc}", miniters=0, leave=False)
+    return tqdm(desc="working", bar_format="[{elapsed}] {desc}", miniters=0, leave=False)
 
 
 @contextmanager
@@ -106,6 +107,16 @@ def one_display() -> Iterator[Display]:
             yield display
         finally:
             _display.reset(token)
+
+
+@contextmanager
+def above_the_line() -> Iterator[None]:
+    """For printing. A log keeps every drawing of the line, so there it comes back only when its time is due."""
+    if display := _display.get():
+        display.bar.clear()
+    yield
+    if display and sys.stderr.isatty():
+        display.bar.refresh()
 
 
 def expect(parts: Mapping[str, Part]) -> None:
@@ -145,6 +156,8 @@ def step(title: str, total: int | None = None, done: int = 0, quiet: bool = Fals
         current = Step(display, title, total, done)
         current.update(0)
         yield current
+        if display:
+            display.show("working", None)
 
 
 def each(items: Collection[Item], title: str) -> Iterator[Item]:

@@ -45,8 +45,10 @@ class LearningCurve:
         )
         kernel, across = (each @ known.T / len(mean) for each in (known, held_out))
         targets, truth = self.targets[fitted], self.targets[judging]
-        before = _unexplained(_predict(kernel[is_old][:, is_old], targets[is_old], across[:, is_old]), truth)
-        return _unexplained(_predict(kernel, targets, across), truth) < (1 - LEAST_GAIN) * before
+        before = _errors(_predict(kernel[is_old][:, is_old], targets[is_old], across[:, is_old]), truth)
+        gains = before - _errors(_predict(kernel, targets, across), truth)
+        # Less one standard error, or on a small set some fold would always ask for more by luck.
+        return bool(gains.mean() - gains.std() / len(gains) ** 0.5 > LEAST_GAIN * before.mean())
 
 
 def _predict(kernel: torch.Tensor, targets: torch.Tensor, across: torch.Tensor) -> torch.Tensor:
@@ -55,7 +57,8 @@ def _predict(kernel: torch.Tensor, targets: torch.Tensor, across: torch.Tensor) 
     return across @ torch.linalg.solve(penalised, targets - targets.mean(0))
 
 
-def _unexplained(predictions: torch.Tensor, targets: torch.Tensor) -> float:
-    """One less the squared correlation, since the vote sets the predictions' scale."""
-    centred = ((each - each.mean(0)).flatten() for each in (predictions, targets))
-    return 1 - float(torch.cosine_similarity(*centred, dim=0).clamp(min=0)) ** 2
+def _errors(predictions: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Each row's squared error, at the predictions' best offset and scale, which the vote would set."""
+    predictions, targets = predictions - predictions.mean(0), targets - targets.mean(0)
+    scale = (predictions * targets).sum().clamp(min=0) / predictions.square().sum()
+    return (scale * predictions - targets).square().sum(1)

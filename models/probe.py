@@ -7,6 +7,7 @@ import torch
 
 from augment.operations import resize
 from augment.views import View
+from folds import progress
 from models.detector import build_detector
 from models.device import Device
 from models.inference import Batcher, show_views
@@ -41,8 +42,10 @@ class Probe:
     def features_of(self, images: Images, views: Sequence[tuple[int, str]]) -> Iterator[torch.Tensor]:
         """Of views given as (image, condition), a few at a time."""
         whole = Preprocessing(View(), self.size)
-        for shown in show_views(images, views, [whole]):
-            yield self.features([view[whole][0] for view in shown])
+        with progress.step("looking at images", len(views)) as step:
+            for shown in show_views(images, views, [whole]):
+                yield self.features([view[whole][0] for view in shown])
+                step.update(len(shown))
 
     def scores(self, squares: Sequence[np.ndarray], is_first: np.ndarray) -> np.ndarray:
         return cross_fitted_leanings(self.features(squares).numpy(), is_first)

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tqdm import tqdm
-
+from folds import progress
 from folds.messages import some
 
 if TYPE_CHECKING:
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def say(text: str) -> None:
-    with tqdm.external_write_mode():  # above the line of progress
+    with progress.above_the_line():
         print(text, flush=True)
 
 
