@@ -66,12 +66,17 @@ class Top(nn.Module):
 
     def classify(self, features: torch.Tensor) -> torch.Tensor:
         with torch.autocast(features.device.type, enabled=False):  # half-precision logits would tie
-            norm, first = self.head[0], self.head[1]
-            if not (isinstance(norm, nn.BatchNorm1d) and not norm.training and isinstance(first, nn.Linear)):
-                return self.head(features)
             # Scaling a few rows of weights costs far less than scaling a batch of features.
-            weight = first.weight * (norm.get_buffer("running_var") + norm.eps).rsqrt()
-            return self.head[2:](linear(features, weight, first.bias - weight @ norm.get_buffer("running_mean")))
+            folded = self.folded_first_layer()
+            return self.head[2:](linear(features, *folded)) if folded else self.head(features)
+
+    def folded_first_layer(self) -> tuple[torch.Tensor, torch.Tensor] | None:
+        """The weight and bias that do the work of the head's norm and its first layer, if one linear layer can."""
+        norm, first = self.head[0], self.head[1]
+        if not (isinstance(norm, nn.BatchNorm1d) and not norm.training and isinstance(first, nn.Linear)):
+            return None
+        weight = first.weight * (norm.get_buffer("running_var") + norm.eps).rsqrt()
+        return weight, first.bias - weight @ norm.get_buffer("running_mean")
 
     def parameters_by_depth(self) -> list[list[nn.Parameter]]:
         """The backbone's trainable parameters, from the input onwards."""
@@ -131,6 +136,9 @@ def _cut(backbone: list[Stage] | Unsplit, settings: ResolvedMember) -> tuple[lis
         if settings.checkpointing:
             backbone.use_checkpointing()
         return ([], [backbone]) if settings.trainable else ([backbone], [])
+    if settings.last_stage_layers:
+        last = backbone[depth - 1]
+        backbone = [*backbone[: depth - 1], Stage(list(last.layers)[: settings.last_stage_layers], last.prefix_tokens)]
     for number, stage in enumerate(backbone, 1):
         stage.pooling = pooling if number >= first_pooled else Pooling("none")
         stage.checkpointing = settings.checkpointing

@@ -8,8 +8,8 @@ from augment.simulator import Simulator
 from augment.views import View
 
 Auto = Literal["auto"]
-# Resolving fills these in and the run keeps them. A recipe cannot set them.
-DERIVED_KEYS = "backbone_config", "own_embedding"
+# The kit fills these in and the run keeps them. A recipe cannot set them.
+DERIVED_KEYS = "backbone_config", "own_embedding", "last_stage_layers"
 GRADIENT_KEYS = (
     "hidden",
     "dropout",
@@ -108,6 +108,8 @@ class MemberSettings(BaseModel):
     backbone_config: str = ""
     # Whether `pooling = "last"` ends in the backbone's final norm and pool. Members of format-3 runs have neither.
     own_embedding: bool = False
+    # A student keeps only this many layers of the stage at `depth`. 0 keeps all.
+    last_stage_layers: NonNegativeInt = 0
 
     def where_auto(self, **values: object) -> Self:
         """With these values for the keys that are still `auto`."""

@@ -19,7 +19,8 @@ from synthvote.analysis.report import report
 from synthvote.budget.clock import Clock, read_duration
 from synthvote.console import beside_final, forecast_line
 from synthvote.export.archive import open_run
-from synthvote.export.bundle import export
+from synthvote.export.limits import Limits
+from synthvote.export.reducing import export_within
 from synthvote.inference.evaluate import evaluate
 from synthvote.inference.rule import Rule
 from synthvote.inference.stage import Submission, infer
@@ -184,8 +185,16 @@ class Run:
         )
         return infer(self.folder, submission, self.device, accept_same=True).output
 
-    def export(self, output: Location, onnx: bool = False, fast: bool = False) -> Path:
-        export(self.folder, Path(output), onnx, fast, self.device)
+    def export(
+        self,
+        output: Location,
+        onnx: bool = False,
+        fast: bool = False,
+        *,
+        max_parameters: int | float | str | None = None,
+        max_ms: float | str | None = None,
+    ) -> Path:
+        export_within(Limits.read(max_parameters, max_ms), self.folder, Path(output), onnx, fast, self.device)
         return Path(output)
 
 

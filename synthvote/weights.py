@@ -89,6 +89,7 @@ def load_member(run: RunFolder, record: RunRecord, name: str, device: Device) ->
     settings = scoring_settings(record, name)
     trunk = read_trunk(run, name)
     tops = [read_top(run, name, fold, trunk.digest).tensors for fold in range(record.recipe.folds)]
+    tops = [top for top in tops if top]  # an export within limits may leave all but the first empty
     with fitting_backbone(run, name):
         member = member_class(settings).load(name, settings, len(record.classes), device, trunk.tensors, tops)
     member.trunk_digest = trunk.digest

@@ -17,12 +17,21 @@ def export(
     output: Annotated[Path, Option(metavar="DIR", help="A new folder, or a .zip.")],
     onnx: Annotated[bool, Option("--onnx", help="Add the whole vote as an ONNX model.")] = False,
     fast: Annotated[bool, Option("--fast", help="Add the speed-ups of infer --fast for this kind of device.")] = False,
+    max_parameters: Annotated[
+        str | None, Option(metavar="N", help="The best model with at most this many over all folds, as in 6M.")
+    ] = None,
+    max_ms: Annotated[
+        str | None, Option(metavar="MS", help="The best model that takes at most this long per image on this machine.")
+    ] = None,
     device: Device = "auto",
 ) -> None:
     """Write a bundle that scores images offline."""
-    from synthvote.export.bundle import export
+    from synthvote.export.limits import Limits
 
-    export(run_folder(run), output, onnx, fast, device)
+    limits = Limits.read(max_parameters, max_ms)  # first, since the next import takes seconds
+    from synthvote.export.reducing import export_within
+
+    export_within(limits, run_folder(run), output, onnx, fast, device)
 
 
 def serve(

@@ -27,6 +27,7 @@ class FastPlan:
     """`precisions` has, per member, a name out of `quicker_devices`. `inputs` is the stamp of the vote.
 
     `probed` says whether the training images were at hand, to check lower precisions and dropping flips.
+    `milliseconds` are for one image, and count reading it only if so. A plan from before format 5 has none.
     """
 
     inputs: str
@@ -38,6 +39,7 @@ class FastPlan:
     cost: Cost
     speedup: float
     probed: bool
+    milliseconds: float | None = None
 
     @property
     def voters(self) -> list[int]:
@@ -45,6 +47,15 @@ class FastPlan:
         return [step.member for step in self.rounds] or list(range(len(self.members)))
 
     def __str__(self) -> str:
+        if self.milliseconds is None:
+            return self._choice_and_cost()
+        span = "from file to answer" if self.probed else "without reading its file"
+        return (
+            f"{self._choice_and_cost()}\n"
+            f"It takes about {self.milliseconds:.1f} ms per image, {span}, on the machine that chose it"
+        )
+
+    def _choice_and_cost(self) -> str:
         names = [f"{self.members[member]} ({self.precisions[member]})" for member in self.voters]
         who = (", and if unsettled " if self.rounds else ", ").join(names)
         if not self.flip:
@@ -138,4 +149,5 @@ def _make_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan:
         cost=cost,
         speedup=(overhead + float(modes[0].seconds.sum())) / choice.seconds,
         probed=probe is not None,
+        milliseconds=1000 * choice.seconds,
     )

@@ -89,6 +89,16 @@ class OptunaStep(Record):
     moved: float
 
 
+class Reduction(Record):
+    """What an export within limits gave up. `cost` is the cross-fitted fall from the `exact` vote's score."""
+
+    max_parameters: int | None = None
+    max_ms: float | None = None
+    milliseconds: float | None = None
+    exact: float
+    cost: Estimate
+
+
 class Summary(Headline):
     """The short entries of `score.json`. They are a class of their own so that they come before the long tables."""
 
@@ -107,6 +117,7 @@ class Summary(Headline):
     optuna: OptunaStep | None = None
     images: int
     parameters: int
+    reduction: Reduction | None = None
 
 
 class RunScore(Scorecard, Summary):
