@@ -54,6 +54,8 @@ def _check_output(output: Path, onnx: bool) -> None:
 
 @dataclass(frozen=True)
 class Reduced:
+    """One attempt at the limits. Its `size` is measured."""
+
     run: RunFolder
     tuned: TunedVote
     choice: Choice
@@ -62,6 +64,8 @@ class Reduced:
 
 
 class Reducer:
+    """Chooses by estimated sizes within an `allowance`, and then holds the finished vote against the `limits`."""
+
     def __init__(self, run: RunFolder, exact: TunedVote, limits: Limits, device: str, folder: Path) -> None:
         self.exact = exact
         self.limits = limits
@@ -74,7 +78,7 @@ class Reducer:
         allowance = self.limits
         while not self.limits.allow((reduced := self._best_within(allowance)).size):
             say(f"{', '.join(reduced.parts)} took {reduced.size.milliseconds:.1f} ms per image, so choosing again")
-            # Below that choice's estimate, so that it is not made again.
+            # Estimates were too low, so the allowance for them shrinks by as much. That rules this choice out.
             estimate = self.meter.estimate(reduced.parts.values()).milliseconds
             allowance = self.limits.with_time_share(estimate / reduced.size.milliseconds)
         reduction = Reduction(
@@ -154,9 +158,9 @@ class Reducer:
         """Names the model that misses the limits by the least."""
         smallest = smallest_students(self.parents, self.meter) or map(self._settings, self.exact.vote.members)
         least = min((self.meter.estimate([Part(each)]) for each in smallest), key=allowance.share_taken)
-        options = (
-            [f"--max-parameters {max(least.parameters, self.limits.parameters)}"] if self.limits.parameters else []
-        )
+        options = []
+        if self.limits.parameters:
+            options.append(f"--max-parameters {max(least.parameters, self.limits.parameters)}")
         if self.limits.milliseconds and allowance.milliseconds:
             needed = least.milliseconds * self.limits.milliseconds / allowance.milliseconds / TIME_SHARE
             options.append(f"--max-ms {max(math.ceil(10 * needed) / 10, self.limits.milliseconds):g}")
@@ -182,8 +186,8 @@ class Reducer:
             say("Every member of the exact vote is kept, so its out-of-fold score is the same")
         else:
             say(
-                f"It costs {reduction.cost.score:.4f} of the exact vote's {reduction.exact:.4f} {score.metric}, "
-                f"on folds that had no say in the choice (95% interval {low:.4f} to {high:.4f})"
+                f"It costs {reduction.cost.score:.4f} of {score.metric} (95% interval {low:.4f} to {high:.4f}), "
+                f"on folds that had no say in the choice; the exact vote scores {reduction.exact:.4f}"
             )
         if any(part.tops == 1 and not can_merge(part.settings) for part in reduced.parts.values()):
             say("Out-of-fold scores are of one fold's model at a time, so they omit what averaging the folds would add")
