@@ -1,6 +1,6 @@
 """A student is the first blocks of a member's backbone, frozen, under ridge heads of its own.
 
-It learns from the labels alone: the vote's probabilities as soft targets gained nothing (docs/limits.md).
+It learns from the labels alone: a teacher's probabilities as soft targets gained nothing (docs/limits.md).
 """
 
 from models.detector import blank_detector

@@ -60,7 +60,7 @@ def lose_images(run):
 
 def test_merged_heads_give_the_same_answers_with_fewer_parameters(cli, attribution, frozen_run, tmp_path):
     limit, bundle, images = score_of(frozen_run)["parameters"] - 1, tmp_path / "bundle", attribution / "Data/Test"
-    printed = cli("export", "--run", frozen_run, "--output", bundle, "--max-parameters", limit, "--onnx", "--fast").out
+    printed = cli("export", "--run", frozen_run, "--output", bundle, "--max-parameters", limit, "--fast").out
     assert "score is the same" in printed and re.search(r"about [\d.]+ ms per image, from file to answer", printed)
     assert loaded_parameters(bundle) == score_of(bundle)["parameters"] <= limit
     assert not load_file(bundle / "members/convnext/fold1/model.safetensors")
