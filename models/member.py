@@ -2,6 +2,7 @@
 
 import copy
 import json
+import timeit
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -77,11 +78,11 @@ class Member(ABC):
         self.settings = settings
         self.trunk = trunk
         self.untrained = untrained
-        self.device = device
+        self.device = device.for_model(trunk, untrained, is_trained=device.training and bool(settings.trainable))
         self.tops: list[Top] = []
         self.flip = settings.flip
         self.preprocessing = Preprocessing.testing(settings)
-        self.batcher = Batcher(device, settings.size)
+        self.batcher = Batcher(self.device, settings.size)
         self.trunk_digest = ""  # of its weights as they were saved
         self.stored: StoredFeatures | None = None
         self.likeness: Likeness | None = None
@@ -102,8 +103,8 @@ class Member(ABC):
 
     @classmethod
     @abstractmethod
-    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float) -> MemberSettings:
-        """With the `auto` keys of its training settled."""
+    def resolve_work(cls, settings: MemberSettings, images: int, work_share: float | None) -> MemberSettings:
+        """With the `auto` keys of its training settled. Only a budget gives a `work_share`."""
 
     @classmethod
     @abstractmethod
@@ -118,6 +119,12 @@ class Member(ABC):
     @abstractmethod
     def time(self, data: TrainingSet, patience: float) -> Speed:
         """Its speed on this machine, from about `patience` seconds of work."""
+
+    @torch.no_grad()
+    def time_one_pass(self) -> float:
+        """Seconds for one square on the CPU, before training. It is quick, and will do to compare members."""
+        square = torch.zeros(1, self.settings.size, self.settings.size, 3)
+        return timeit.timeit(lambda: self.untrained(*self.trunk(square)), number=1)
 
     def prepare(self, data: TrainingSet, allocate: Allocate) -> Prepared:
         """Do the work that all folds share."""
@@ -180,6 +187,7 @@ class Member(ABC):
     ) -> Self:
         """From what `save` gave, ready for `logits`. It needs no network."""
         member = cls(name, settings, *blank_detector(settings, classes), device)
+        device = member.device
         member.trunk.load_state_dict(trunk)
         device.place_frozen(member.trunk)
         for tensors in tops:

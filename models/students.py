@@ -10,6 +10,7 @@ from models.stages import Stage, Unsplit
 
 # The keys that say which backbone it is, how much of it there is, and what it is shown.
 INHERITED = "backbone", "pretrained", "weights", "mean", "std", "depth", "size", "flip", "view", "simulator"
+VIEW_COUNTS = {"train_views", "validate_flips", "learning_curve"}
 
 
 def students_of(parent: ResolvedMember, images: int, detection: bool) -> list[ResolvedMember]:
@@ -17,7 +18,7 @@ def students_of(parent: ResolvedMember, images: int, detection: bool) -> list[Re
     asked = MemberSettings(**{key: getattr(parent, key) for key in INHERITED})
     whole = resolve(asked, images, parent.size, detection)
     if not parent.trainable:  # the run's own number of views, which its size or its budget has set
-        whole = whole.model_copy(update={"train_views": parent.train_views, "validate_flips": parent.validate_flips})
+        whole = whole.model_copy(update=parent.model_dump(include=VIEW_COUNTS))
     cuts = reversed(_cuts(whole))
     return [whole.model_copy(update={"depth": depth, "last_stage_layers": layers}) for depth, layers in cuts]
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tqdm import tqdm
+
 from folds.messages import some
 
 if TYPE_CHECKING:
@@ -13,7 +15,8 @@ if TYPE_CHECKING:
 
 
 def say(text: str) -> None:
-    print(text, flush=True)
+    with tqdm.external_write_mode():  # above the line of progress
+        print(text, flush=True)
 
 
 def duration(seconds: float) -> str:
@@ -98,6 +101,8 @@ def _estimate(estimate: "Estimate") -> str:
 def _settings(settings: "ResolvedMember") -> str:
     mode = {0: "frozen", "all": "fine-tuned"}.get(settings.trainable, f"trainable depth {settings.trainable}")
     work = f"epochs {settings.epochs}" if settings.trainable else f"simulated views {settings.train_views}"
+    if settings.learning_curve:
+        work = "simulated views while they pay" if settings.train_views else "simulated views of a sample"
     text = f"{settings.backbone} at {settings.size} px, {mode}, {work}"
     return text if settings.pretrained else f"{text}, random weights"
 

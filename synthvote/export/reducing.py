@@ -13,6 +13,7 @@ from models.settings import ResolvedMember
 from synthvote.console import beside_final, say, show_final, show_table
 from synthvote.export.bundle import OTHER_ARCHIVES, export
 from synthvote.export.choosing import Choice
+from synthvote.export.extra import HOW_TO_INSTALL, missing_packages
 from synthvote.export.limits import Limits, Size
 from synthvote.export.meter import Meter, Part
 from synthvote.export.students import TIME_SHARE, plan_students, smallest_students
@@ -48,8 +49,8 @@ def _check_output(output: Path, onnx: bool) -> None:
     if output.suffix.lower() in OTHER_ARCHIVES:
         raise ValueError(f"{output}: a bundle is a folder or a .zip")
     check_writable(output)
-    if onnx:
-        import synthvote.export.onnx_model  # noqa: F401  it is an extra
+    if onnx and (missing := missing_packages()):
+        raise OSError(f"--onnx needs {missing[0]}; {HOW_TO_INSTALL}")
 
 
 @dataclass(frozen=True)
