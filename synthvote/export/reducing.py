@@ -192,3 +192,7 @@ class Reducer:
             )
         if any(part.tops == 1 and not can_merge(part.settings) for part in reduced.parts.values()):
             say("Out-of-fold scores are of one fold's model at a time, so they omit what averaging the folds would add")
+        students = [part.settings for name, part in reduced.parts.items() if name not in self.exact.vote.members]
+        has_lost_flips = any(not student.flip for student in students)
+        if has_lost_flips and any(each.flip and not each.validate_flips for each in self.parents.values()):
+            say("The exact vote was validated without flips, so that cost omits what they add")

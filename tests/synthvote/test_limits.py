@@ -135,6 +135,7 @@ def test_a_model_that_turns_out_too_slow_loses_its_flips(cli, refused, frozen_ru
     printed = cli(*command, "15ms").out
     assert "took 20.0 ms per image, so choosing again" in printed and "10.0 ms per image, from file" in printed
     [member] = synthvote.load(tmp_path / "bundle").engine.members.values()
+    assert "omits what they add" in printed
     assert not member.flip and not member.settings.last_stage_layers
 
 
