@@ -8,8 +8,8 @@ from augment.simulator import Simulator
 from augment.views import View
 
 Auto = Literal["auto"]
-# Resolving fills these in and the run keeps them. A recipe cannot set them.
-DERIVED_KEYS = "backbone_config", "own_embedding", "learning_curve"
+# The kit fills these in and the run keeps them. A recipe cannot set them.
+DERIVED_KEYS = "backbone_config", "own_embedding", "learning_curve", "last_stage_layers"
 GRADIENT_KEYS = (
     "hidden",
     "dropout",
@@ -111,6 +111,8 @@ class MemberSettings(BaseModel):
     own_embedding: bool = False
     # Whether `train_views` is only the most that a ridge head takes.
     learning_curve: bool = False
+    # A student keeps only this many layers of the stage at `depth`. 0 keeps all.
+    last_stage_layers: NonNegativeInt = 0
 
     def where_auto(self, **values: object) -> Self:
         """With these values for the keys that are still `auto`."""
