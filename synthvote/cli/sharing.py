@@ -15,7 +15,9 @@ from synthvote.cli.options import (
 def export(
     run: Run,
     output: Annotated[Path, Option(metavar="DIR", help="A new folder, or a .zip.")],
-    onnx: Annotated[bool, Option("--onnx", help="Add the whole vote as an ONNX model.")] = False,
+    onnx: Annotated[
+        bool, Option("--onnx", help="Insist on an ONNX model, and add a copy that works by itself.")
+    ] = False,
     fast: Annotated[bool, Option("--fast", help="Add the speed-ups of infer --fast for this kind of device.")] = False,
     max_parameters: Annotated[
         str | None, Option(metavar="N", help="The best model with at most this many over all folds, as in 6M.")

@@ -28,13 +28,7 @@ def export(run: RunFolder, output: Path, onnx: bool = False, fast: bool = False,
     With the `onnx` extra it gets a `predict.py` where that can be made. `onnx` insists on an ONNX model, and adds a
     copy of it that works by itself.
     """
-    if output.exists():
-        raise FileExistsError(f"{output} exists; name a new folder or zip")
-    if output.suffix.lower() in OTHER_ARCHIVES:
-        raise ValueError(f"{output}: a bundle is a folder or a .zip")
-    check_writable(output)
-    if onnx and (missing := missing_packages()):
-        raise OSError(f"--onnx needs {missing[0]}; {HOW_TO_INSTALL}")
+    check_output(output, onnx)
     record = run.record()
     refuse_lost_folds(run, record)
     tuned = current_vote(run, record)
@@ -55,6 +49,16 @@ def export(run: RunFolder, output: Path, onnx: bool = False, fast: bool = False,
         if is_zip(output):
             write_zip(bundle.path, draft)
     say(f"Wrote {output} ({size / 1e6:,.0f} MB); its model card is README.md")
+
+
+def check_output(output: Path, onnx: bool) -> None:
+    if output.exists():
+        raise FileExistsError(f"{output} exists; name a new folder or zip")
+    if output.suffix.lower() in OTHER_ARCHIVES:
+        raise ValueError(f"{output}: a bundle is a folder or a .zip")
+    check_writable(output)
+    if onnx and (missing := missing_packages()):
+        raise OSError(f"--onnx needs {missing[0]}; {HOW_TO_INSTALL}")
 
 
 def _write_bundle(run: RunFolder, tuned: TunedVote, bundle: RunFolder) -> None:

@@ -11,14 +11,12 @@ from pydantic import ValidationError
 from models.merging import can_merge
 from models.settings import ResolvedMember
 from synthvote.console import beside_final, say, show_final, show_table
-from synthvote.export.bundle import OTHER_ARCHIVES, export
+from synthvote.export.bundle import check_output, export
 from synthvote.export.choosing import Choice
-from synthvote.export.extra import HOW_TO_INSTALL, missing_packages
 from synthvote.export.limits import Limits, Size
 from synthvote.export.meter import Meter, Part
 from synthvote.export.students import TIME_SHARE, plan_students, smallest_students
 from synthvote.export.workshop import Workshop, keep_first_fold, merge_folds
-from synthvote.files import check_writable
 from synthvote.inference.fast import fast_plan
 from synthvote.recipe import resolved_members
 from synthvote.run_folder import RunFolder
@@ -32,7 +30,7 @@ def export_within(limits: Limits, run: RunFolder, output: Path, onnx: bool, fast
     """Without limits, the whole vote is exported."""
     if not limits:
         return export(run, output, onnx, fast, device)
-    _check_output(output, onnx)
+    check_output(output, onnx)  # before a student is trained
     run.refuse_bundle()
     refuse_lost_folds(run, record := run.record())
     exact = current_vote(run, record)
@@ -40,17 +38,6 @@ def export_within(limits: Limits, run: RunFolder, output: Path, onnx: bool, fast
     with tempfile.TemporaryDirectory() as folder:
         reduced = Reducer(run, exact, limits, device, Path(folder)).reduce(fast)
         export(reduced, output, onnx, fast, device)
-
-
-def _check_output(output: Path, onnx: bool) -> None:
-    """`export` would refuse these only after a student has been trained."""
-    if output.exists():
-        raise FileExistsError(f"{output} exists; name a new folder or zip")
-    if output.suffix.lower() in OTHER_ARCHIVES:
-        raise ValueError(f"{output}: a bundle is a folder or a .zip")
-    check_writable(output)
-    if onnx and (missing := missing_packages()):
-        raise OSError(f"--onnx needs {missing[0]}; {HOW_TO_INSTALL}")
 
 
 @dataclass(frozen=True)

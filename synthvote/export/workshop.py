@@ -23,7 +23,7 @@ from synthvote.record import RunRecord
 from synthvote.run_folder import RunFolder
 from synthvote.tensor_files import write_tensors
 from synthvote.training.planning import Plan
-from synthvote.training.stage import Job, _training_set
+from synthvote.training.stage import Job, training_set
 from synthvote.weights import load_member
 
 
@@ -58,7 +58,7 @@ class Workshop:
         audit = read_as(Findings, self.run.audit_file)
         plan = Plan(self._dataset(), self.table, record, {name: folds}, record, audit, survey=None)
         describe_member(name, settings, len(folds))
-        job = Job(self.copy, plan, _training_set(plan), choose_device(device, recipe.precision), feature_store(recipe))
+        job = Job(self.copy, plan, training_set(plan), choose_device(device, recipe.precision), feature_store(recipe))
         job.training(name).train(folds)
         self.record = record
 

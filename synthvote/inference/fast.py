@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
-from tqdm import tqdm
 
 from ensemble.speedups import Cost, Mode, find_speedups
 from ensemble.vote import Round
+from folds import progress
 from models.device import Device, quicker_devices
 from models.pixels import Preprocessing
 from synthvote.console import say
@@ -125,7 +125,7 @@ def _make_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan:
         shown = [grey_view(preprocessings)]
         overhead = 0
         devices = {device.precision: device}
-    trials_by_member = [try_member(run, record, name, devices, shown) for name in tqdm(names, "timing", leave=False)]
+    trials_by_member = [try_member(run, record, name, devices, shown) for name in progress.each(names, "timing")]
 
     # A mode for each lowest precision, with flips and without. The first is the exact one.
     modes = []

@@ -65,7 +65,7 @@ def start_job(run: RunFolder, request: Request, check: Callable[[Plan], None]) -
         _describe(plan)
         say(f"Device: {device}; {everyone.size} ranks" if everyone.size > 1 else f"Device: {device}")
     device = replace(device, graphs=device.is_cuda and plan.recipe.cuda_graphs)
-    return Job(run, plan, _training_set(plan), device, feature_store(plan.recipe))
+    return Job(run, plan, training_set(plan), device, feature_store(plan.recipe))
 
 
 @progress.one_display()
@@ -159,7 +159,7 @@ def _left_out(table: pd.DataFrame) -> str:
     return f"Second folds leave whole sources out{stand_ins}. If the names are no sources, pass --column generator=none"
 
 
-def _training_set(plan: Plan) -> TrainingSet:
+def training_set(plan: Plan) -> TrainingSet:
     recipe, record, rows = plan.recipe, plan.record, plan.dataset.rows
     labels = record.classes.encode(rows["label"], plan.dataset.source)
     digests = rows["digest"].tolist()
