@@ -58,6 +58,6 @@ class FeatureTable:
     def _batches(self, start: int, stop: int) -> list[Sequence[int]]:
         """Each lists the first row of some views. A validation view is degraded once for all its rows."""
         showings, first_simulated = self.rows.settings.showings, self.rows.first_simulated
-        size = self.device.batch_size(self.rows.settings.size)
+        size = self.device.team.broadcast(self.device.batch_size(self.rows.settings.size))  # ranks may differ in cores
         validation = in_batches(range(start, min(first_simulated, stop), showings), max(1, size // showings))
         return validation + in_batches(range(max(start, first_simulated), stop), size)

@@ -80,6 +80,7 @@ class Member(ABC):
         self.untrained = untrained
         self.device = device.for_model(trunk, untrained, is_trained=device.training and bool(settings.trainable))
         self.tops: list[Top] = []
+        self.trunk_parameters = count_parameters(trunk, [])  # now, since int8 takes weights out of torch
         self.flip = settings.flip
         self.preprocessing = Preprocessing.testing(settings)
         self.batcher = Batcher(self.device, settings.size)
@@ -209,13 +210,15 @@ class Member(ABC):
         if self.settings.from_depth > 1:
             keys["from_depth"] = self.settings.from_depth
         runtime = [self.device.target.type, self.device.precision, version("torch"), version("timm")]
+        if self.device.int8:
+            runtime.append(version("onnxruntime"))
         self.stored = StoredFeatures(
             store, json.dumps([FEATURES_VERSION, self.trunk_digest, keys, runtime], sort_keys=True)
         )
 
     def parameters(self, folds: int) -> int:
         """With the trunk counted once."""
-        return count_parameters(self.trunk, [self.untrained] * folds)
+        return self.trunk_parameters + folds * sum(parameter.numel() for parameter in self.untrained.parameters())
 
     def _square_outputs(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
         """Each square's logits, followed by its sketch if the member has a likeness."""

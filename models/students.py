@@ -9,13 +9,14 @@ from models.settings import MemberSettings, ResolvedMember
 from models.stages import Stage, Unsplit
 
 # The keys that say which backbone it is, how much of it there is, and what it is shown.
-INHERITED = "backbone", "pretrained", "weights", "mean", "std", "depth", "size", "flip", "view", "simulator"
+INHERITED = "backbone", "pretrained", "weights", "mean", "std", "depth", "size", "flip", "view"
 VIEW_COUNTS = {"train_views", "validate_flips", "learning_curve"}
 
 
 def students_of(parent: ResolvedMember, images: int, detection: bool) -> list[ResolvedMember]:
     """From the deepest to the shallowest, one block at a time."""
-    asked = MemberSettings(**{key: getattr(parent, key) for key in INHERITED})
+    simulator = parent.simulator.model_copy(update={"curriculum": False})  # a frozen member has no epochs to grade
+    asked = MemberSettings(**{key: getattr(parent, key) for key in INHERITED}, simulator=simulator)
     whole = resolve(asked, images, parent.size, detection)
     if not parent.trainable:  # the run's own number of views, which its size or its budget has set
         whole = whole.model_copy(update=parent.model_dump(include=VIEW_COUNTS))

@@ -1,6 +1,7 @@
 """What `run.json` holds, and how that of an older format is brought up to date."""
 
 import copy
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any, Literal, Self
 
@@ -20,15 +21,11 @@ SecondFolds = Literal["unseen", "seen", "unknown"] | None
 TunedFor = Literal["training", "new_sources", "validation"]
 # What seeds an image's views. All members of a run must agree on it, or their out-of-fold logits would not line up.
 ViewsFollow = Literal["pixels", "rows"]
-Change = tuple[str, object, object]
-# How the members of built-in recipes have changed, as (key, old value, new value). None is a key that is left out.
-CHANGED_IN_4: list[Change] = [("validate_flips", False, None), ("mixup", 0, None), ("train_views", None, 4)]
-# Each list counts only if its first change was made, so that a user's own change to one key is still refused.
-CHANGED_IN_5: list[list[Change]] = [
-    [("smaller_backbone", None, "convnext_atto.d2_in1k")],
-    [("smaller_backbone", None, "vit_small_patch14_dinov2.lvd142m"), ("depth", 9, 11), ("flip", None, False)],
-    [("train_views", 3, None), ("mixup", 0, None)],
-]
+# How the members of built-in recipes changed with each format, as (key, old value, new value). None is a key left out.
+RECIPE_CHANGES: dict[int, list[tuple[str, object, object]]] = {
+    4: [("validate_flips", False, None), ("mixup", 0, None), ("train_views", None, 4)],
+    5: [("train_views", 3, None), ("mixup", 0, None), ("depth", 9, 11), ("flip", None, False)],
+}
 
 
 class DataRecord(BaseModel):
@@ -47,7 +44,10 @@ class DataRecord(BaseModel):
 
 
 class RunRecord(BaseModel):
-    """`asked` is the recipe as it was written. `root` is where the paths in folds.csv start from."""
+    """`asked` is the recipe as it was written. `root` is where the paths in folds.csv start from.
+
+    `begun_in` is the format in which the run was first written.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -60,6 +60,7 @@ class RunRecord(BaseModel):
     second_folds: SecondFolds
     tuned_for: TunedFor = "training"
     views_follow: ViewsFollow = "pixels"
+    begun_in: int = FORMAT
     root: str
     versions: dict[str, str] = {}
     folds_digest: str
@@ -84,14 +85,18 @@ class RunRecord(BaseModel):
         recipe = self.recipe.model_copy(update={"members": resolved})
         return self.updated(recipe=recipe, asked=self.asked | {"members": asked})
 
-    def was_asked_as(self, name: str, table: RecipeTable) -> bool:
-        """Whether the member was asked for with these keys. Naming a built-in recipe again must resume any run."""
+    def was_asked_as(self, name: str, table: RecipeTable, assigned: Collection[str] = ()) -> bool:
+        """Whether the member was asked for with these keys, of which the command itself has `assigned` some.
+
+        Naming a built-in recipe again must resume any run, however that recipe has changed since.
+        """
         before = self.asked["members"][name]
-        pairs = ((key, before.get(key), table.get(key)) for key in before | table)
-        changes = [(key, old, new) for key, old, new in pairs if old != new]
-        known = [*CHANGED_IN_4] if self.views_follow == "rows" else []
-        known += [change for together in CHANGED_IN_5 if together[0] in changes for change in together]
-        return all(change in known for change in changes)
+        known = [change for since, changes in RECIPE_CHANGES.items() if self.begun_in < since for change in changes]
+        return all(
+            (key, before.get(key), table.get(key)) in known and key not in assigned
+            for key in (before | table).keys() - {"smaller_backbone"}  # that one only matters to a new plan
+            if before.get(key) != table.get(key)
+        )
 
     def as_json(self) -> dict[str, Any]:
         """Without the entries that do not apply to this run."""
@@ -112,6 +117,7 @@ class FoldHistory(BaseModel):
 
 def migrate(content: dict[str, Any]) -> dict[str, Any]:
     """An older format's `run.json` as today's format has it. Only in memory: reading never changes a run."""
+    content = {"begun_in": content["format"]} | content
     if content["format"] == 3:
         # Its weights have no digests, and are read without. It never read a fold column, and grouped by fewer
         # columns, so the same data now has other groups; the run goes on with the folds that it has.

@@ -115,7 +115,7 @@ def _copy(files: list[Path], run: RunFolder, bundle: RunFolder) -> None:
 
 
 def _for_scoring(record: RunRecord, names: list[str]) -> RunRecord:
-    trained = record.recipe.members
+    trained = {name: table | {"smaller_backbone": ""} for name, table in record.recipe.members.items()}
     members = {
         name: trained[name] | {key: without_path(trained[name][key]) for key in ("backbone", "weights")}
         for name in names

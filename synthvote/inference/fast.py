@@ -81,10 +81,12 @@ def fast_plan(run: RunFolder, tuned: TunedVote, device: Device) -> FastPlan | No
     """
     in_run = plan_file(run, device)
     if tuned.record.bundle:
-        plan = _read_plan(in_run, tuned)
-        if plan is None:
-            say(f"{run.path} was not exported with --fast on this kind of device, so the exact vote is used")
-        return plan
+        # A bundle cannot choose again, so a plan from a like device will do if this one has its precisions.
+        for file in [in_run, *sorted(run.fast_folder.glob(f"{device.target.type}-*.json"))]:
+            if (plan := _read_plan(file, tuned)) and set(plan.precisions) <= quicker_devices(device).keys():
+                return plan
+        say(f"{run.path} was not exported with --fast on this kind of device, so the exact vote is used")
+        return None
     in_cache = outside_folder(run) / in_run.name
     for file in (in_run, in_cache):
         plan = _read_plan(file, tuned)

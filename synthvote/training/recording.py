@@ -23,7 +23,7 @@ from synthvote.data.equalising import choose_equaliser
 from synthvote.data.survey import Survey
 from synthvote.files import digest
 from synthvote.recipe import as_tables
-from synthvote.record import DataRecord, RunRecord, SecondFolds, TunedFor, ViewsFollow
+from synthvote.record import FORMAT, DataRecord, RunRecord, SecondFolds, TunedFor, ViewsFollow
 from synthvote.run_folder import RunFolder
 from synthvote.settings import RecipeTable, ResolvedRecipe
 from synthvote.training.aiming import choose_aim, make_probe, make_scout, survey_test
@@ -54,6 +54,7 @@ class Basis:
     equaliser: Equaliser
     tuned_for: TunedFor
     views_follow: ViewsFollow = "pixels"
+    begun_in: int = FORMAT
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,12 @@ def extend_run(run: RunFolder, inputs: Inputs, earlier: RunRecord, request: Requ
         taking = [name for name in trained if earlier.asked["members"][name].get("second_folds") is True]
         inputs = _taking_second_folds(inputs, taking)
     basis = Basis(
-        earlier.folds_digest, earlier.second_folds, earlier.equaliser, earlier.tuned_for, earlier.views_follow
+        earlier.folds_digest,
+        earlier.second_folds,
+        earlier.equaliser,
+        earlier.tuned_for,
+        earlier.views_follow,
+        earlier.begun_in,
     )
     record = _record(inputs, basis, _kept_from(earlier, inputs, trained))
     refuse_other_data(run, inputs.dataset.rows, earlier, record)
@@ -121,6 +127,7 @@ def _record(inputs: Inputs, basis: Basis, kept: Kept) -> RunRecord:
         second_folds=basis.second_folds,
         tuned_for=basis.tuned_for,
         views_follow=basis.views_follow,
+        begun_in=basis.begun_in,
         root=str(dataset.root.resolve()),
         versions={"synthvote": synthvote.__version__} | {name: version(name) for name in LIBRARIES},
         folds_digest=basis.folds_digest,
@@ -152,7 +159,11 @@ def _resolve(inputs: Inputs, side: int, kept: Kept) -> ResolvedRecipe:
 def _kept_from(earlier: RunRecord, inputs: Inputs, trained: list[str]) -> Kept:
     """Members that are trained or planned stay as they were resolved, unless they are now asked for with other keys."""
     ledger, asked = earlier.ledger(), inputs.asked["members"]
-    unchanged = [name for name in [*trained, *ledger.planned] if earlier.was_asked_as(name, asked[name])]
+    unchanged = [
+        name
+        for name in [*trained, *ledger.planned]
+        if earlier.was_asked_as(name, asked[name], inputs.assigned_keys(name))
+    ]
     ledger.planned = {name: seconds for name, seconds in ledger.planned.items() if name in unchanged}
     members = {name: ResolvedMember.model_validate(earlier.recipe.members[name]) for name in unchanged}
     views = earlier.recipe.validation_views if earlier.asked.get("validation_views", "auto") == "auto" else None

@@ -55,6 +55,11 @@ class Inputs:
     audit: Findings
     added: AddedSets
     test: pd.DataFrame | None
+    assigned: RecipeTable = field(default_factory=dict)
+
+    def assigned_keys(self, member: str) -> set[str]:
+        """Those that this command's own `--set` gives the member."""
+        return {*self.assigned, *self.assigned.get("members", {}).get(member, {})}
 
     @property
     def recipe(self) -> Recipe:
@@ -89,7 +94,7 @@ def read_inputs(run: RunFolder, earlier: RunRecord | None, request: Request) -> 
     if request.fold is not None and not 0 <= request.fold < folds:
         raise ValueError(f"--fold {request.fold}: this run has folds 0 to {folds - 1}")
     test = reading.images(request.test, request.hints, quiet=True).rows if request.test else None
-    return Inputs(asked, picked, hints, dataset, examine(dataset.only(VALIDATED, EXTRA)), added, test)
+    return Inputs(asked, picked, hints, dataset, examine(dataset.only(VALIDATED, EXTRA)), added, test, request.settings)
 
 
 def _names_members(request: Request) -> bool:

@@ -129,7 +129,7 @@ def test_a_key_that_the_user_set_is_never_cut(cli, command, machine, tmp_path):
 
 @pytest.mark.parametrize(
     ("seconds", "own_choice", "backbone"),
-    [(130, [], "test_resnet"), (400, [], "test_vit"), (130, ["--set", "members.vit.backbone=test_vit"], "test_vit")],
+    [(85, [], "test_resnet"), (400, [], "test_vit"), (85, ["--set", "members.vit.backbone=test_vit"], "test_vit")],
 )
 def test_a_tight_budget_takes_the_smaller_backbone_at_a_useful_size(
     cli, command, machine, tmp_path, seconds, own_choice, backbone

@@ -73,3 +73,13 @@ def test_inference_holds_only_a_few_images_at_once(detection, detection_run, mon
     )
     assert len(predictor.predict(detection / "train")) == len(decoded) == 60
     assert max(waiting) <= 8
+
+
+def test_a_bundle_takes_the_plan_of_a_like_device_if_it_has_its_precisions(cli, detection_run, tmp_path):
+    cli("export", "--run", detection_run, "--output", bundle := tmp_path / "bundle", "--fast")
+    [file] = (bundle / "fast").iterdir()
+    plan = json.loads(file.read_text())
+    file.unlink()
+    for precision, is_taken in [("float32", True), ("float8", False)]:
+        file.with_name("cpu-float32.json").write_text(json.dumps(plan | {"precisions": [precision] * 3}))
+        assert bool(synthvote.load(bundle, fast=True).fast) == is_taken

@@ -131,8 +131,9 @@ def test_a_released_run_of_default_resumes_when_that_recipe_is_named_again(cli, 
 def test_a_released_member_is_that_of_todays_recipe_but_not_of_a_users_change(recipe, name, released_keys):
     record = RunFolder(FORMAT_3.with_name("4") / "run").record().updated(asked={"members": {name: released_keys}})
     assert record.was_asked_as(name, read_recipe(recipe)["members"][name])
-    assert not record.was_asked_as(name, released_keys | {"depth": 11})
-    assert not record.was_asked_as(name, released_keys | {"flip": False})
+    assert not record.was_asked_as(name, released_keys | {"depth": 10})
+    assert not record.was_asked_as(name, released_keys | {"flip": False}, assigned={"flip"})
+    assert not record.updated(begun_in=FORMAT).was_asked_as(name, released_keys | {"flip": False})
 
 
 def test_a_run_keeps_the_number_of_validation_views_that_it_began_with(cli, detection, tiny, tmp_path, monkeypatch):

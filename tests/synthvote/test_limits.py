@@ -7,6 +7,9 @@ import pytest
 from safetensors.torch import load_file
 
 import synthvote
+from models.members import resolve
+from models.settings import MemberSettings
+from models.students import students_of
 from synthvote.export.limits import Limits, Size
 from synthvote.export.meter import Meter
 from synthvote.run_folder import RunFolder
@@ -151,3 +154,17 @@ def test_bad_requests_are_refused_before_any_work(refused, frozen_run, tmp_path)
     for text in ["0", "inf", "2s"]:
         refused(*command, tmp_path / "bundle", "--max-ms", text, saying=["--max-ms", "milliseconds"])
     refused(*command, tmp_path, "--max-parameters", 10, saying=["exists"])
+
+
+def test_layers_in_int8_still_count_as_parameters(cli, attribution, tmp_path, monkeypatch):
+    monkeypatch.setattr("models.int8.NARROWEST", 1)
+    (tmp_path / "recipe.toml").write_text(RECIPE)
+    printed = cli("run", attribution, "--run", tmp_path / "run", "--recipe", tmp_path / "recipe.toml").out
+    assert "and int8" in printed
+    assert score_of(tmp_path / "run")["parameters"] == loaded_parameters(tmp_path / "run")
+
+
+def test_a_member_with_a_curriculum_can_have_a_student():
+    asked = MemberSettings(backbone="test_convnext", pretrained=False, trainable=1, simulator={"curriculum": True})
+    students = students_of(resolve(asked, 100, 32, True), 100, True)
+    assert students and not any(student.simulator.curriculum or student.trainable for student in students)
