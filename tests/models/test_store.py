@@ -98,7 +98,7 @@ def train(cli, detection, tmp_path, monkeypatch):
         counts.clear()
         run = tmp_path / f"run{len(list(tmp_path.glob('run*')))}"
         cli("train", tmp_path / "data", "--run", run, "--recipe", tmp_path / "recipe.toml", *flags)
-        return sum(counts) - 1, RunFolder(run)  # building a member passes one square
+        return sum(counts) - 2, RunFolder(run)  # building a member passes one square, and timing it another
 
     train.counts = counts
     return train
@@ -110,7 +110,7 @@ def logits(run):
 
 def test_other_labels_rows_and_heads_compute_only_what_is_new(train, draw, tmp_path):
     first, run = train()
-    assert first > 250
+    assert first == 2 * 60 + 20  # two validation views of each image, and the learning curve's sample
     computed, again = train()
     assert computed == 0 and np.array_equal(logits(again), logits(run))
     assert train("--set", "penalty=0.1")[0] == train("--set", "epochs=1", "--folds", 2)[0] == 0

@@ -64,16 +64,16 @@ def train_fold_zero(files, labels, keys, view):
 
 
 @pytest.mark.parametrize("view", [{}, {"fit": "crop", "degraded": ["noise_0.1"]}, {"scales": [1, 0.8]}])
-@pytest.mark.parametrize("keys", [{}, *({"trainable": depth, "epochs": 2} for depth in (0, 1, "all"))], ids=str)
+@pytest.mark.parametrize("keys", [{}, {"validate_flips": True}, *({"trainable": depth, "epochs": 2} for depth in (0, 1, "all"))], ids=str)
 def test_a_fold_learns_nothing_from_its_own_rows_and_its_logits_are_those_of_inference(tmp_path, draw, keys, view):
     labels = np.arange(18) % 2
     files = [draw(tmp_path / f"{row}.png", row, tint=label) for row, label in enumerate(labels)]
     member, data, result = train_fold_zero(files, labels, keys, view)
-    member = member.with_tops([result.top], flip=True)
+    member = member.with_tops([result.top], flip=member.settings.validated_flips)
     views = data.views(result.views)
     assert {image % 3 for image, _ in views} == {0}
     [shown] = show_views(data.images, views, [member.preprocessing])
-    assert member.logits(shown) == pytest.approx(result.logits, abs=1e-2 if not keys else 1e-3)
+    assert member.logits(shown) == pytest.approx(result.logits, abs=1e-3 if "epochs" in keys else 1e-2)
 
     for row in range(0, 18, 3):
         draw(files[row], 100 + row)
