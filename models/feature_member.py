@@ -125,7 +125,7 @@ class FeatureMember(Member):
     def _make_table(self, rows: FeatureRows) -> None:
         self.device.place_frozen(self.trunk)
         width = self.untrained.features
-        self.features = FeatureTable(rows, width, lambda squares: self._embed(squares, np.float16), self.device)
+        self.features = FeatureTable(rows, width, lambda squares: self.embed(squares, np.float16), self.device)
 
     def fit_likeness(self, data: TrainingSet) -> Likeness:
         """On the first fold's training rows, so that its scored ones can set the limit."""
@@ -146,13 +146,15 @@ class FeatureMember(Member):
         if not self.stored:
             return self.batcher(lambda pixels: self._outputs(self.trunk.features(pixels)), squares)
         batches = in_batches(squares, self.batcher.size)
-        return torch.cat([self._outputs(self.device.upload(self._embed(batch, np.float32))) for batch in batches])
+        return torch.cat([self._outputs(self.device.upload(self.embed(batch, np.float32))) for batch in batches])
 
     def _outputs(self, features: torch.Tensor) -> torch.Tensor:
         logits = torch.stack([top.classify(features) for top in self.tops]).mean(0)
         return logits if self.likeness is None else torch.cat([logits, self.likeness.sketch(features)], 1)
 
-    def _embed(self, squares: Sequence[np.ndarray], dtype: type) -> np.ndarray:
+    def embed(self, squares: Sequence[np.ndarray], dtype: type) -> np.ndarray:
+        """The trunk's features of each square, through the feature store if the member uses it."""
+
         def compute(squares: Sequence[np.ndarray]) -> np.ndarray:
             features = self.batcher(self.trunk.features, squares)
             return features.to(getattr(torch, np.dtype(dtype).name)).cpu().numpy()

@@ -1,5 +1,6 @@
 """A quick look at images through a frozen backbone, and at how well it tells two kinds apart."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,8 +11,9 @@ from augment.views import View
 from folds import progress
 from models.detector import build_detector
 from models.device import Device
-from models.inference import Batcher, show_views
+from models.inference import show_views
 from models.members import resolve
+from models.members.ridge import RidgeMember
 from models.pixels import Images, Preprocessing
 from models.settings import MemberSettings
 
@@ -28,16 +30,21 @@ class Probe:
         frozen = MemberSettings(**backbone, max_size=min(member.max_size, LARGEST_SIZE))
         settings = resolve(frozen, images=1, side=side, detection=True)
         torch.manual_seed(0)
-        trunk, _ = build_detector(settings, 2, download=True)
-        device = device.for_model(trunk)
-        self.size, self.trunk = settings.size, device.place_frozen(trunk)
-        self.batcher = Batcher(device, self.size)
+        self.size = settings.size
+        # As a member, it can share its features with the one that it was made from.
+        self.member = RidgeMember("probe", settings, *build_detector(settings, 2, download=True), device)
+
+    @functools.cached_property
+    def _placed(self) -> RidgeMember:
+        """Not before the first look, so that the trunk's digest can still be taken."""
+        self.member.device.place_frozen(self.member.trunk)
+        return self.member
 
     def show(self, image: np.ndarray) -> np.ndarray:
         return resize(image, self.size, self.size)
 
     def features(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
-        return self.batcher(self.trunk.features, squares).cpu()
+        return torch.from_numpy(self._placed.embed(squares, np.float16)).float()
 
     def features_of(self, images: Images, views: Sequence[tuple[int, str]]) -> Iterator[torch.Tensor]:
         """Of views given as (image, condition), a few at a time."""

@@ -1,5 +1,6 @@
 """The command line. Commands import their stage when called, so that `--help` does not wait for torch."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -72,6 +73,7 @@ def main(command: str | None = None) -> None:
         os.environ.setdefault("TQDM_MININTERVAL", "10")  # a log keeps every redraw of a progress bar
     _reuse_freed_memory()
     gc.set_threshold(100_000)  # importing torch and reading a large table make millions of objects, and little garbage
+    atexit.register(gc.freeze)  # or Python would take a second to collect them as it exits
     program = typer.main.get_command(app)
     try:
         (program.commands[command] if command else program)()  # type: ignore[attr-defined]

@@ -8,8 +8,10 @@ from synthvote.data.audit import flagged
 from synthvote.data.scout import Scout
 from synthvote.data.survey import Survey, read_survey
 from synthvote.files import digest, file_stamp
+from synthvote.machine import feature_store
 from synthvote.record import TunedFor
 from synthvote.run_folder import RunFolder
+from synthvote.tensor_files import tensor_digest
 from synthvote.training.request import Inputs, Request
 from synthvote.weights import download
 
@@ -19,7 +21,11 @@ def make_probe(inputs: Inputs, request: Request, side: int) -> Probe:
     recipe = inputs.recipe
     member = min(recipe.members.values(), key=lambda one: bool(one.trainable))
     download(member, request.clock)
-    return Probe(member, side, choose_device(request.device, recipe.precision))
+    probe = Probe(member, side, choose_device(request.device, recipe.precision))
+    if store := feature_store(recipe):
+        probe.member.trunk_digest = tensor_digest(probe.member.save())
+        probe.member.use_store(store)
+    return probe
 
 
 def make_scout(inputs: Inputs, request: Request, equaliser: Equaliser, *roles: str) -> Scout:

@@ -33,7 +33,7 @@ def trained(monkeypatch, own_noise, view_noise, labels=LABELS, **keys):
         return [(LABELS[image] + own_noise * own + view_noise * new).astype(np.float16)]
 
     monkeypatch.setattr(FeatureRows, "squares_from", features)
-    monkeypatch.setattr(member, "_embed", lambda squares, dtype: np.stack(squares))
+    monkeypatch.setattr(member, "embed", lambda squares, dtype: np.stack(squares))
     monkeypatch.setattr("models.learning_curve.USUAL_PENALTY", 1)  # such features have no correlations to lean on
     made = member.prepare(data, lambda *shape: np.full(shape, np.nan, np.float16)).rows - VALIDATION_ROWS
     return made, member.fit(data, split, 0).logits

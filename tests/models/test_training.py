@@ -64,7 +64,9 @@ def train_fold_zero(files, labels, keys, view):
 
 
 @pytest.mark.parametrize("view", [{}, {"fit": "crop", "degraded": ["noise_0.1"]}, {"scales": [1, 0.8]}])
-@pytest.mark.parametrize("keys", [{}, {"validate_flips": True}, *({"trainable": depth, "epochs": 2} for depth in (0, 1, "all"))], ids=str)
+@pytest.mark.parametrize(
+    "keys", [{}, {"validate_flips": True}, *({"trainable": depth, "epochs": 2} for depth in (0, 1, "all"))], ids=str
+)
 def test_a_fold_learns_nothing_from_its_own_rows_and_its_logits_are_those_of_inference(tmp_path, draw, keys, view):
     labels = np.arange(18) % 2
     files = [draw(tmp_path / f"{row}.png", row, tint=label) for row, label in enumerate(labels)]
