@@ -113,7 +113,8 @@ def test_other_labels_rows_and_heads_compute_only_what_is_new(train, draw, tmp_p
     assert first == 2 * 60 + 20  # two validation views of each image, and the learning curve's sample
     computed, again = train()
     assert computed == 0 and np.array_equal(logits(again), logits(run))
-    assert train("--set", "penalty=0.1")[0] == train("--set", "epochs=1", "--folds", 2)[0] == 0
+    by_adamw = "--set", "epochs=1", "--set", "validate_flips=false", "--set", "train_views=0"  # or it takes more views
+    assert train("--set", "penalty=0.1")[0] == train(*by_adamw, "--folds", 2)[0] == 0
     for number in range(3):
         (tmp_path / f"data/REAL/R ({number}).png").rename(tmp_path / f"data/FAKE/mended{number}.png")
     assert train()[0] == 0
