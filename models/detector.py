@@ -117,8 +117,8 @@ class _Undrawn(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def count_parameters(trunk: Trunk, tops: list[Top]) -> int:
-    return sum(parameter.numel() for part in [trunk, *tops] for parameter in part.parameters())
+def count_parameters(*parts: nn.Module) -> int:
+    return sum(parameter.numel() for part in parts for parameter in part.parameters())
 
 
 def _cut(backbone: list[Stage] | Unsplit, settings: ResolvedMember) -> tuple[list[nn.Module], list[nn.Module]]:

@@ -80,7 +80,7 @@ class Member(ABC):
         self.untrained = untrained
         self.device = device.for_model(trunk, untrained, is_trained=device.training and bool(settings.trainable))
         self.tops: list[Top] = []
-        self.trunk_parameters = count_parameters(trunk, [])  # now, since int8 takes weights out of torch
+        self.trunk_parameters = count_parameters(trunk)  # now, since int8 takes weights out of torch
         self.flip = settings.flip
         self.preprocessing = Preprocessing.testing(settings)
         self.batcher = Batcher(self.device, settings.size)
@@ -218,7 +218,7 @@ class Member(ABC):
 
     def parameters(self, folds: int) -> int:
         """With the trunk counted once."""
-        return self.trunk_parameters + folds * sum(parameter.numel() for parameter in self.untrained.parameters())
+        return self.trunk_parameters + folds * count_parameters(self.untrained)
 
     def _square_outputs(self, squares: Sequence[np.ndarray]) -> torch.Tensor:
         """Each square's logits, followed by its sketch if the member has a likeness."""

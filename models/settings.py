@@ -143,3 +143,7 @@ class ResolvedMember(MemberSettings):
     def showings(self) -> int:
         """How many squares of each validation view the model sees."""
         return self.view.test_count * (1 + self.validated_flips)
+
+    @property
+    def squares_per_test_image(self) -> int:
+        return self.view.test_count * (1 + self.flip)

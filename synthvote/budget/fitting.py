@@ -40,23 +40,24 @@ class Fitter:
 
     def fit(self, members: Mapping[str, Resolve], left: Callable[[], float], leanest: Cut, most: float) -> Members:
         """The richest settings that fit in `left()` seconds, with at most `most` work; the leanest if none do."""
-        start, chosen = USEFUL, self._timed(members, USEFUL)
-        if self.seconds(chosen) > left():
-            start, chosen = leanest, self._timed(members, leanest)
-            if self.seconds(chosen) > left():
-                return chosen
+        for start in (USEFUL, leanest):
+            chosen = self._timed({name: resolve(**vars(start)) for name, resolve in members.items()})
+            if self.seconds(chosen) <= left():
+                return self._richest(members, left, start, most)
+        return chosen
+
+    def _richest(self, members: Mapping[str, Resolve], left: Callable[[], float], start: Cut, most: float) -> Members:
+        """Raised again whenever the choice had to be timed."""
         while True:
             chosen = self._raise(members, left(), start, most)
             if all(self.costs.knows(name, settings) for name, settings in chosen.items()):
                 return chosen
-            for name, settings in chosen.items():
-                self.costs.time(name, settings)
+            self._timed(chosen)
 
-    def _timed(self, members: Mapping[str, Resolve], cut: Cut) -> Members:
-        chosen = {name: resolve(**vars(cut)) for name, resolve in members.items()}
-        for name, settings in chosen.items():
+    def _timed(self, members: Members) -> Members:
+        for name, settings in members.items():
             self.costs.time(name, settings)
-        return chosen
+        return members
 
     def _raise(self, members: Mapping[str, Resolve], seconds: float, start: Cut, most: float) -> Members:
         """A raise that does not fit is passed over: where decoding is the bottleneck, a later one may be free."""

@@ -82,7 +82,7 @@ class Meter:
 
     def _count(self, part: Part) -> int:
         trunk, top = blank_detector(part.settings, len(self.record.classes))
-        return count_parameters(trunk, [top] * part.tops)
+        return count_parameters(trunk) + part.tops * count_parameters(top)
 
     def _time(self, part: Part) -> float:
         """With random weights, which are as quick as any."""
@@ -90,8 +90,7 @@ class Meter:
         trunk, top = build_detector(settings, classes, download=False)
         tops = [top.state_dict()] * part.tops
         member = member_class(settings).load("timed", settings, classes, self.device, trunk.state_dict(), tops)
-        squares_per_image = settings.view.test_count * (1 + settings.flip)
-        batch = [grey_view([member.preprocessing])] * max(1, member.batcher.size // squares_per_image)
+        batch = [grey_view([member.preprocessing])] * max(1, member.batcher.size // settings.squares_per_test_image)
         return _milliseconds(lambda: member.logits(batch)) / len(batch)
 
 

@@ -24,6 +24,6 @@ def expect_work(work: Iterable[tuple[Member, list[int]]], data: TrainingSet, tes
         else:
             seconds = member.cost(settings, data, Speed(STEP_PASSES * one_pass)) * len(folds) / data.folds
             parts[member.name] = progress.Part(seconds, steps=len(folds) * len(member.splits_taken(settings, data)))
-        passes = settings.view.test_count * (1 + settings.flip) * (1 if member.folds_share_work else data.folds)
+        passes = settings.squares_per_test_image * (1 if member.folds_share_work else data.folds)
         scoring += test_images * passes * one_pass
     progress.expect(parts | ({SCORING: progress.Part(scoring)} if scoring else {}))
